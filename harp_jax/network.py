@@ -1,0 +1,231 @@
+"""Nodes, directed links and capacities."""
+
+import dataclasses
+import difflib
+import functools
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from harp_jax.errors import InputError, some_of
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+MAX_NODES = 5_000
+MAX_LINKS = 250_000
+
+ListedLink = tuple[Hashable, Hashable, Mapping[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """A directed network with at most one link from any node to any other.
+
+    Attributes:
+        nodes: Node names. Demand matrices follow this order.
+        sources: [links] Index of the node that each link leaves.
+        targets: [links] Index of the node that each link enters.
+        capacities: [links] In the unit of the demands; 0 means that the link is down.
+        attributes: [links] for each other numeric link attribute; NaN where a link lacks it.
+        capacity_origin: `stated` by the topology, partly a `default` that the user gave, or
+            `equal` placeholders that carry no information about absolute load.
+        demands: [nodes, nodes] The matrix that came with the topology, if any.
+    """
+
+    nodes: tuple[str, ...]
+    sources: np.ndarray
+    targets: np.ndarray
+    capacities: np.ndarray
+    attributes: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    capacity_origin: Literal["stated", "default", "equal"] = "stated"
+    demands: np.ndarray | None = None
+
+    @classmethod
+    def from_networkx(cls, graph: "nx.Graph", *, default_capacity: float | None = None) -> Self:
+        """Reads the `capacity` of each edge. An undirected edge has that capacity each way."""
+        links = graph.to_directed(as_view=True).edges(data=True)
+        return cls.from_links(graph.nodes, links, default_capacity=default_capacity)
+
+    @classmethod
+    def from_links(
+        cls,
+        nodes: Iterable[Hashable],
+        links: Iterable[ListedLink],
+        *,
+        default_capacity: float | None = None,
+    ) -> Self:
+        """Builds a network from directed `(source, target, attributes)` links.
+
+        Parallel links add their capacities and keep the least of any other attribute.
+        Self-loops are ignored.
+        """
+        index = _index_nodes(nodes)
+        if default_capacity is not None and not 0 < default_capacity < math.inf:
+            raise InputError(f"the default capacity is {default_capacity}; give a number above 0")
+        merged: dict[tuple[int, int], dict[str, float]] = {}
+        unknown = []
+        for source, target, listed in links:
+            name = f"{source} -> {target}"
+            for end in (source, target):
+                if str(end) not in index:
+                    raise InputError(f"link {name} names '{end}'; add it to the list of nodes")
+            if str(source) == str(target):
+                continue
+            capacity = _capacity(listed.get("capacity"), name)
+            if capacity is None:
+                unknown.append(name)
+                capacity = default_capacity or 0.0
+            link = merged.setdefault((index[str(source)], index[str(target)]), {"capacity": 0.0})
+            link["capacity"] += capacity
+            for key, value in listed.items():
+                if key != "capacity" and (number := _number(value)) is not None:
+                    link[key] = min(link.get(key, math.inf), number)
+        if unknown and default_capacity is None:
+            raise InputError(
+                f"no capacity on {some_of(unknown, len(unknown))}; "
+                "give each link a 'capacity', or pass --default_capacity"
+            )
+        if not 0 < len(merged) <= MAX_LINKS:
+            raise InputError(f"{len(merged):,} links; a network needs 1 to {MAX_LINKS:,}")
+        columns = {
+            key: np.array([link.get(key, np.nan) for link in merged.values()])
+            for key in {key for link in merged.values() for key in link}
+        }
+        sources, targets = np.array(list(merged), np.int32).T.copy()
+        capacities = columns.pop("capacity")
+        origin: Literal["stated", "default"] = "default" if unknown else "stated"
+        return cls(tuple(index), sources, targets, capacities, columns, origin)
+
+    def __repr__(self) -> str:
+        return f"Network({self.num_nodes} nodes, {self.num_links} links)"
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def num_links(self) -> int:
+        return len(self.sources)
+
+    @property
+    def capacities_assumed(self) -> bool:
+        return self.capacity_origin != "stated"
+
+    @functools.cached_property
+    def links(self) -> tuple[tuple[str, str], ...]:
+        """The (source, target) names of each link."""
+        ends = zip(self.sources.tolist(), self.targets.tolist(), strict=True)
+        return tuple((self.nodes[source], self.nodes[target]) for source, target in ends)
+
+    @functools.cached_property
+    def link_indices(self) -> Mapping[tuple[str, str], int]:
+        return {link: index for index, link in enumerate(self.links)}
+
+    @functools.cached_property
+    def node_indices(self) -> Mapping[str, int]:
+        return {node: index for index, node in enumerate(self.nodes)}
+
+    @functools.cached_property
+    def name_ranks(self) -> np.ndarray:
+        """[nodes] Each node's place in name order, which no file's order can change."""
+        return np.argsort(sorted(range(self.num_nodes), key=self.nodes.__getitem__))
+
+    def node_index(self, name: str) -> int:
+        if name not in self.node_indices:
+            similar = difflib.get_close_matches(str(name), self.nodes, n=1)
+            hint = (
+                f"did you mean '{similar[0]}'?"
+                if similar
+                else f"its nodes are {some_of(self.nodes, self.num_nodes)}"
+            )
+            raise InputError(f"the network has no node '{name}'; {hint}")
+        return self.node_indices[name]
+
+    def link_name(self, link: int) -> str:
+        return " -> ".join(self.links[link])
+
+    def link_lengths(self, metric: str) -> np.ndarray:
+        """[links] Each link's length under `hops` or a link attribute."""
+        if metric == "hops":
+            return np.ones(self.num_links)
+        if metric not in self.attributes:
+            choices = ", ".join(["hops", *sorted(self.attributes)])
+            raise InputError(f"no link has a numeric '{metric}'; the metric can be {choices}")
+        return self._per_link(self.attributes[metric], f"'{metric}'")
+
+    def checked_capacities(self, capacities: ArrayLike | None) -> np.ndarray:
+        """Validates capacities that stand in for the network's own, which `None` selects."""
+        return self.capacities if capacities is None else self._per_link(capacities, "capacity")
+
+    def checked_demands(self, demands: ArrayLike) -> np.ndarray:
+        """Validates a [nodes, nodes] matrix or a [time, nodes, nodes] series."""
+        demands = np.asarray(demands)
+        size = self.num_nodes
+        if demands.ndim not in (2, 3) or demands.shape[-2:] != (size, size) or not demands.size:
+            raise InputError(
+                f"the demands have shape {demands.shape}; "
+                f"this network needs [{size}, {size}] or [time, {size}, {size}]"
+            )
+        if demands.dtype.kind not in "fiub":
+            raise InputError(f"the demands are of type {demands.dtype}; give real numbers")
+        if (place := _first_invalid(demands)) is not None:
+            *time, source, target = place
+            raise InputError(
+                f"the demand from {self.nodes[source]} to {self.nodes[target]}"
+                f"{f' in matrix {time[0]}' if time else ''} is {demands[place]}; "
+                "give a finite number of 0 or more"
+            )
+        return demands
+
+    def _per_link(self, values: ArrayLike, what: str) -> np.ndarray:
+        values = np.array(values, np.float64)
+        if values.shape != (self.num_links,):
+            raise InputError(
+                f"{what} has shape {values.shape}; give one for each of {self.num_links} links"
+            )
+        if (place := _first_invalid(values)) is not None:
+            raise InputError(
+                f"the {what} of link {self.link_name(place[0])} is {values[place]}; "
+                "give a finite number of 0 or more"
+            )
+        return values
+
+
+def _index_nodes(nodes: Iterable[Hashable]) -> dict[str, int]:
+    index: dict[str, int] = {}
+    for name in map(str, nodes):
+        if name in index:
+            raise InputError(f"two nodes are named '{name}'; give each its own name")
+        index[name] = len(index)
+    if len(index) > MAX_NODES:
+        raise InputError(f"{len(index):,} nodes, and the limit is {MAX_NODES:,}; split the network")
+    return index
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return None if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _capacity(value: Any, link: str) -> float | None:
+    if value is None:
+        return None
+    number = _number(value)
+    if number is None or not 0 <= number < math.inf:
+        raise InputError(
+            f"the capacity of link {link} is {value!r}; give a finite number of 0 or more"
+        )
+    return number
+
+
+def _first_invalid(values: np.ndarray) -> tuple[int, ...] | None:
+    # NaN fails both comparisons, and valid input allocates nothing.
+    if values.min() >= 0 and values.max() < np.inf:
+        return None
+    return tuple(np.argwhere(~((values >= 0) & (values < np.inf)))[0])

@@ -1,0 +1,69 @@
+"""What every model and solver is given."""
+
+from typing import Self
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from harp_jax.tunnels.operators import loads, peak
+from harp_jax.tunnels.paths import Tunnels
+from harp_jax.tunnels.table import Table, bucket, padded_to
+
+
+class Problem(struct.PyTreeNode):
+    """One matrix on one network. Padded links have no capacity, and padded pairs no tunnel."""
+
+    table: Table
+    capacities: jax.Array  # [E] 0 means down.
+    demands: jax.Array  # [P] 0 for a pair with no live tunnel.
+    live: jax.Array  # [K, P] Whether the slot holds a tunnel whose links are all up.
+
+    @classmethod
+    def create(cls, table: Table, capacities: jax.Array, demands: jax.Array) -> Self:
+        """Masks the tunnels that cross a link that is down, and the demand that has no other."""
+        chex.assert_shape(demands, table.shape[1:])
+        live = (table.hops > 0) & (peak(table, (capacities <= 0).astype(jnp.int32)) == 0)
+        return cls(table, capacities, jnp.where(live.any(0), demands, 0), live)
+
+    @property
+    def even_shares(self) -> jax.Array:
+        live = self.live.astype(self.demands.dtype)
+        return ratio(live, live.sum(0, keepdims=True))
+
+    def loads(self, shares: jax.Array) -> jax.Array:
+        """[K, P] -> [E] The traffic on each link."""
+        return loads(self.table, shares * self.demands[None])
+
+    def utilization(self, shares: jax.Array) -> jax.Array:
+        """[K, P] -> [E] Load over capacity; 0 on a link that is down."""
+        return ratio(self.loads(shares), self.capacities)
+
+    def in_units(self, capacity: jax.Array, demand: jax.Array) -> Self:
+        return self.replace(
+            capacities=ratio(self.capacities, capacity), demands=ratio(self.demands, demand)
+        )
+
+    def astype(self, dtype: jax.typing.DTypeLike) -> Self:
+        return self.replace(
+            capacities=self.capacities.astype(dtype), demands=self.demands.astype(dtype)
+        )
+
+
+def ratio(numerator: jax.typing.ArrayLike, denominator: jax.Array) -> jax.Array:
+    """A quotient that is 0, with a finite gradient, where the denominator is not positive."""
+    positive = denominator > 0
+    return jnp.where(positive, numerator / jnp.where(positive, denominator, 1), 0)
+
+
+def pair_demands(tunnels: Tunnels, matrices: np.ndarray) -> np.ndarray:
+    """[..., nodes, nodes] -> [..., P] Each pair's demand, in the order of a `Table`."""
+    sources, targets = tunnels.pairs.T
+    return padded_to(matrices[..., sources, targets].astype(float), bucket(tunnels.num_pairs))
+
+
+def link_values(values: np.ndarray) -> np.ndarray:
+    """[..., links] -> [..., E] Capacities or other values, padded as a `Table`'s links are."""
+    return padded_to(values, bucket(values.shape[-1]))

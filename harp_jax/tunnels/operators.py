@@ -1,0 +1,90 @@
+"""Moves values between links and tunnels. Exact, differentiable, and written for one problem."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from harp_jax.network import MAX_NODES
+from harp_jax.tunnels.table import Cut, Table
+
+_POSITION_BITS = MAX_NODES.bit_length()
+# Links in a chain can have equal loads that rounding makes unequal, by the order of summation.
+_TIE = 1e-5
+
+
+class Bottleneck(NamedTuple):
+    value: jax.Array  # [K, P] The largest value on the tunnel; 0 for an empty slot.
+    position: jax.Array  # [K, P] Which hop has it, from 0.
+
+
+def cost(table: Table, link_values: jax.Array) -> jax.Array:
+    """[E] -> [K, P] Adds link values along each tunnel."""
+    return _fold(table, link_values, lambda rows: rows.sum(0), lambda a, b, _: a + b)
+
+
+def peak(table: Table, link_values: jax.Array) -> jax.Array:
+    """[E] -> [K, P] The largest of the non-negative link values on each tunnel."""
+    return _fold(table, link_values, lambda rows: rows.max(0), lambda a, b, _: jnp.maximum(a, b))
+
+
+def loads(table: Table, flows: jax.Array) -> jax.Array:
+    """[K, P] -> [E] Adds tunnel flows onto links: the transpose of `cost`."""
+    chex.assert_shape(flows, table.shape)
+    sizes = [len(cut.first) for cut in table.cuts[1:]] + [table.base.shape[1]]
+    for cut, size in zip(table.cuts, sizes, strict=True):
+        halves = jnp.zeros(size, flows.dtype).at[cut.first].add(flows, mode="drop")
+        flows = halves.at[cut.second].add(flows, mode="drop")
+    on_links = jnp.zeros(table.num_links, flows.dtype)
+    return on_links.at[table.base].add(jnp.broadcast_to(flows, table.base.shape), mode="drop")
+
+
+def bottleneck(
+    table: Table, link_values: jax.Array, priority: jax.Array | None = None
+) -> Bottleneck:
+    """Finds the link of largest value on each tunnel.
+
+    Args:
+        table: The tunnels.
+        link_values: [E] Not negative.
+        priority: [E] Decides between links whose values agree to five digits, so that the order of
+            links need not. Without it, only the largest value is defined, not its position.
+    """
+    chex.assert_shape(link_values, (table.num_links,))
+    links = jnp.arange(table.num_links, dtype=jnp.uint32)
+    ordered, order = jax.lax.sort_key_val(jax.lax.stop_gradient(link_values), links)
+    if priority is not None:
+        rises = jnp.diff(ordered, prepend=ordered[:1]) > _TIE * ordered
+        ties = jnp.cumsum(rises, dtype=jnp.int32)
+        *_, order = jax.lax.sort((ties, jax.lax.stop_gradient(priority)[order], order), num_keys=2)
+    # One integer holds a link's rank above its position, so a plain maximum finds both.
+    ranks = jnp.zeros_like(links).at[order].set(links + 1, unique_indices=True)
+    positions = jnp.arange(len(table.base), dtype=jnp.uint32)[:, None]
+    keys = _fold(
+        table,
+        ranks << _POSITION_BITS,
+        lambda rows: jnp.where(rows > 0, rows + positions, 0).max(0),
+        lambda first, second, cut: jnp.maximum(first, second + cut.first_hops),
+    )
+    value = take(link_values[order], (keys >> _POSITION_BITS) - 1)
+    return Bottleneck(value, keys & ((1 << _POSITION_BITS) - 1))
+
+
+def take(values: jax.Array, indices: jax.Array) -> jax.Array:
+    """Indexes the first axis, and gives 0 for an index that is out of range."""
+    return values.at[indices].get(mode="fill", fill_value=0)
+
+
+def _fold(
+    table: Table,
+    link_values: jax.Array,
+    reduce: Callable[[jax.Array], jax.Array],
+    join: Callable[[jax.Array, jax.Array, Cut], jax.Array],
+) -> jax.Array:
+    chex.assert_shape(link_values, (table.num_links,))
+    values = reduce(take(link_values, table.base))
+    for cut in reversed(table.cuts):
+        values = join(take(values, cut.first), take(values, cut.second), cut)
+    return values

@@ -1,0 +1,170 @@
+"""The tunnels of a network, as host arrays."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from harp_jax.errors import InputError
+from harp_jax.network import Network
+from harp_jax.options import MAX_K
+
+MAX_SLOTS = 50_000_000
+
+
+def check_size(num_pairs: int, k: int) -> None:
+    if num_pairs * k > MAX_SLOTS:
+        raise InputError(
+            f"{num_pairs:,} pairs with {k} tunnels each pass the limit of {MAX_SLOTS:,} tunnels; "
+            "use fewer tunnels per pair"
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Tunnels:
+    """Up to K loop-free paths for each pair of nodes that has any.
+
+    A tunnel is the run `links[start : start + hops]`. Runs take a fraction of the memory of the
+    padded table, which `padded` builds on request.
+
+    Attributes:
+        network: The network whose links the tunnels cross.
+        pairs: [pairs, 2] Source and target node indices.
+        starts: [pairs, K] Where each tunnel begins in `links`.
+        hops: [pairs, K] Its number of links; 0 marks an empty slot.
+        links: [total hops] Link indices.
+        metric: What measures a tunnel's length: `hops` or a link attribute.
+    """
+
+    network: Network
+    pairs: np.ndarray
+    starts: np.ndarray
+    hops: np.ndarray
+    links: np.ndarray
+    metric: str = "hops"
+
+    @classmethod
+    def from_padded(cls, network: Network, table: np.ndarray, *, metric: str = "hops") -> Self:
+        """Takes a [pairs, K, hops] table of link indices, padded with -1."""
+        table = table[(table >= 0).any((1, 2))]
+        hops = (table >= 0).sum(-1, dtype=np.int32)
+        links = table[table >= 0].astype(np.int32)
+        starts = run_starts(hops)
+        rows, slots = np.arange(len(hops)), hops.argmax(1)
+        first, last = starts[rows, slots], starts[rows, slots] + hops[rows, slots] - 1
+        pairs = np.stack([network.sources[links[first]], network.targets[links[last]]], axis=1)
+        return cls(network, pairs, starts, hops, links, metric)
+
+    @classmethod
+    def from_paths(
+        cls, network: Network, paths: Iterable[Sequence[str]], *, metric: str = "hops"
+    ) -> Self:
+        """Takes paths as node names. A path that is listed twice counts once."""
+        by_pair: dict[tuple[str, str], dict[tuple[int, ...], None]] = {}
+        for number, path in enumerate(paths, start=1):
+            try:
+                links = _links_along(network, path)
+            except InputError as error:
+                raise InputError(f"path {number}: {error}") from None
+            by_pair.setdefault((path[0], path[-1]), {})[links] = None
+        if not by_pair:
+            raise InputError("no paths are listed; give at least one")
+        k = max(map(len, by_pair.values()))
+        if k > MAX_K:
+            raise InputError(f"one pair has {k} paths; list at most {MAX_K} for each")
+        check_size(len(by_pair), k)
+        hops = np.zeros((len(by_pair), k), np.int32)
+        for row, listed in zip(hops, by_pair.values(), strict=True):
+            row[: len(listed)] = [len(links) for links in listed]
+        flat = (link for listed in by_pair.values() for links in listed for link in links)
+        pairs = np.array([[network.node_indices[end] for end in pair] for pair in by_pair])
+        return cls(network, pairs, run_starts(hops), hops, np.fromiter(flat, np.int32), metric)
+
+    def __repr__(self) -> str:
+        return f"Tunnels({self.num_tunnels} for {self.num_pairs} pairs, K={self.k})"
+
+    @property
+    def num_pairs(self) -> int:
+        return len(self.pairs)
+
+    @property
+    def k(self) -> int:
+        return self.hops.shape[1]
+
+    @property
+    def num_tunnels(self) -> int:
+        return int(np.count_nonzero(self.hops))
+
+    @functools.cached_property
+    def rows(self) -> np.ndarray:
+        """[nodes, nodes] Each pair's row in `pairs`, or -1."""
+        rows = np.full((self.network.num_nodes,) * 2, -1, np.int32)
+        rows[tuple(self.pairs.T)] = np.arange(self.num_pairs)
+        return rows
+
+    def path(self, row: int, slot: int) -> list[str]:
+        """The node names along one tunnel."""
+        start, network = self.starts[row, slot], self.network
+        entered = network.targets[self.links[start : start + self.hops[row, slot]]].tolist()
+        return [network.nodes[node] for node in (self.pairs[row, 0], *entered)]
+
+    def paths(self, source: str, target: str) -> list[list[str]]:
+        """The node names along each tunnel of a pair."""
+        row = self.rows[self.network.node_index(source), self.network.node_index(target)]
+        return [self.path(row, slot) for slot in self.hops[row].nonzero()[0]] if row >= 0 else []
+
+    def live(self, capacities: np.ndarray) -> np.ndarray:
+        """[pairs, K] Whether each slot holds a tunnel whose links are all up."""
+        down = np.flatnonzero((capacities <= 0)[self.links])
+        ends = np.searchsorted(down, self.starts + self.hops)
+        return (self.hops > 0) & (np.searchsorted(down, self.starts) == ends)
+
+    def links_of(self, chosen: np.ndarray) -> np.ndarray:
+        """The links of the tunnels that a [pairs, K] mask chooses, end to end."""
+        hops = self.hops[chosen]
+        shift = np.repeat(self.starts[chosen] - run_starts(hops), hops)
+        shift += np.arange(len(shift))
+        return self.links[shift]
+
+    def padded(self) -> np.ndarray:
+        """The tunnel-edge table: [pairs, K, hops] link indices, padded with -1."""
+        return pad_runs(self.links, self.starts, self.hops, self.hops.max(initial=1), -1)
+
+    def replaced_by(self, other: "Tunnels") -> Self:
+        """These tunnels, except that the pairs of `other`, which has the same K, take its own."""
+        rows = self.rows[tuple(other.pairs.T)]
+        starts, hops = self.starts.copy(), self.hops.copy()
+        starts[rows], hops[rows] = other.starts + len(self.links), other.hops
+        links = np.concatenate([self.links, other.links])
+        return dataclasses.replace(self, starts=starts, hops=hops, links=links)
+
+
+def run_starts(hops: np.ndarray) -> np.ndarray:
+    """Where runs of these lengths begin when they lie end to end."""
+    return np.cumsum(hops, dtype=np.int64).reshape(hops.shape) - hops
+
+
+def pad_runs(
+    links: np.ndarray, starts: np.ndarray, hops: np.ndarray, width: int, fill: int
+) -> np.ndarray:
+    """Lays runs of `links` out along a new last axis of this width."""
+    table = np.full((*hops.shape, width), fill, np.int32)
+    for position in range(hops.max(initial=0)):
+        reaches = hops > position
+        table[reaches, position] = links[starts[reaches] + position]
+    return table
+
+
+def _links_along(network: Network, path: Sequence[str]) -> tuple[int, ...]:
+    if len(path) < 2 or len(set(path)) < len(path):
+        raise InputError(f"{list(path)} needs two or more nodes, none of them repeated")
+    try:
+        return tuple(network.link_indices[hop] for hop in pairwise(path))
+    except KeyError as error:
+        source, target = error.args[0]
+    network.node_index(source)
+    network.node_index(target)
+    raise InputError(f"the network has no link {source} -> {target}; list every node on the way")
