@@ -1,0 +1,69 @@
+"""Opens files so that errors name them, and writes them whole or not at all."""
+
+import contextlib
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harp_jax.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def naming(path: PathLike) -> Iterator[None]:
+    """Puts the file's name before any complaint about it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}; check the path") from None
+
+
+def load_json(path: PathLike) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"not valid JSON ({error}); give a complete JSON file") from None
+
+
+def load_arrays(path: PathLike) -> dict[str, np.ndarray]:
+    """Reads an .npz file. Pickled entries are refused, as loading them could run code."""
+    try:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return {name: np.asarray(array) for name, array in archive.items()}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"not a readable .npz file ({error}); save arrays of numbers or text with numpy.savez"
+        ) from None
+
+
+def check_writable(path: PathLike, suffixes: Collection[str]) -> None:
+    """Finds the mistakes in an output's name that need not wait for the work to be done."""
+    if Path(path).suffix.lower() not in suffixes:
+        raise InputError(f"{path}: unknown kind of file; end its name in {', '.join(suffixes)}")
+    if Path(path).is_dir() or not Path(path).parent.is_dir():
+        raise InputError(f"{path}: cannot be written; name a file in a folder that exists")
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yields a new path, which takes the place of `path` once it has been written in full."""
+    target = Path(path).resolve()
+    partial = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+    with naming(path):
+        try:
+            yield partial
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Generated traffic, and the splits of a series."""

@@ -1,0 +1,41 @@
+"""Demand matrices for networks that come without measurements."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from harp_jax.network import Network
+
+_MEAN_UTILIZATION = 0.1
+_NOISE = 0.25
+
+
+def ones(network: Network) -> np.ndarray:
+    """[1, nodes, nodes] A demand of 1 between every two nodes."""
+    return 1 - np.eye(network.num_nodes)[None]
+
+
+def gravity(network: Network, times: Sequence[int] = (0,), *, seed: int = 0) -> np.ndarray:
+    """[times, nodes, nodes] Demands in proportion to the capacity at both ends.
+
+    Each node's weight varies by a log-normal factor from one matrix to the next, and so does each
+    pair's demand. On shortest paths, the traffic would fill about a tenth of all capacity. A matrix
+    depends on its time and the seed, but not on the other times or on the order of nodes.
+    """
+    size, ranks = network.num_nodes, network.name_ranks
+    leaving, entering = (
+        np.bincount(ends, network.capacities, size) for ends in (network.sources, network.targets)
+    )
+    mean = np.outer(leaving, entering) * ones(network)[0]
+    links = sparse.csr_array((network.capacities, (network.sources, network.targets)), (size, size))
+    hops = csgraph.shortest_path(links > 0, unweighted=True)
+    traffic = (mean * np.where(np.isfinite(hops), hops, 0)).sum()
+    mean *= _MEAN_UTILIZATION * network.capacities.sum() / (traffic or 1)
+    series = np.empty((len(times), size, size), np.float32)
+    for matrix, time in zip(series, times, strict=True):
+        random = np.random.default_rng([seed, time])
+        noise = sum(random.normal(size=shape) for shape in [(size, 1), (1, size), (size, size)])
+        matrix[:] = mean * np.exp(_NOISE * noise - 1.5 * _NOISE**2)[np.ix_(ranks, ranks)]
+    return series
