@@ -1,8 +1,12 @@
-"""How the package compiles its outermost functions."""
+"""How the package compiles its outermost functions, and runs them over a batch."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 # XLA's CPU backend hands reductions to the YNNPACK library, which is several times slower than
 # XLA's own loops on short leading axes, such as a pair's tunnels or a tunnel's links. This leaves
@@ -11,3 +15,36 @@ COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE
 
 # JAX accepts compiler options only on an outermost `jit`, so the pure functions carry none.
 outer_jit = functools.partial(jax.jit, compiler_options=COMPILER_OPTIONS)
+
+
+def unfused(x: jax.Array) -> jax.Array:
+    """Returns `x`, and makes XLA compute it once, before whatever reads it.
+
+    Left alone, the CPU backend inlines a chain of gathers into each reader, and so redoes every
+    level for each element of the next. It ignores `optimization_barrier`, but fuses nothing through
+    a scatter. This one is out of range, so it changes nothing.
+    """
+    x = jnp.asarray(x)
+    if not on_cpu():
+        return jax.lax.optimization_barrier(x)
+    return x.at[np.full(2, len(x))].add(0, mode="drop")
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def map_batch(function: Callable[..., Any], *batches: Any) -> Any:
+    """Like `vmap`, except that a CPU takes one item at a time, which then stays in its cache."""
+    if len(jax.tree.leaves(batches)[0]) == 1:
+        result = function(*jax.tree.map(lambda x: x[0], batches))
+        return jax.tree.map(lambda x: x[None], result)
+    if on_cpu():
+        return jax.lax.map(lambda item: function(*item), batches)
+    return jax.vmap(function)(*batches)
+
+
+def batch_size(slots: int) -> int:
+    """How many matrices to handle in one call, when each has this many tunnel slots."""
+    budget, most = (2**18, 64) if on_cpu() else (2**24, 1024)
+    return min(1 << max(budget // slots, 1).bit_length() - 1, most)

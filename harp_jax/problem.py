@@ -1,6 +1,6 @@
 """What every model and solver is given."""
 
-from typing import Self
+from typing import Self, TypeVar
 
 import chex
 import jax
@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from harp_jax.tunnels.operators import loads, peak
+from harp_jax.tunnels.operators import cost, loads, peak
 from harp_jax.tunnels.paths import Tunnels
 from harp_jax.tunnels.table import Table, bucket, padded_to
+
+Tree = TypeVar("Tree")
 
 
 class Problem(struct.PyTreeNode):
@@ -24,14 +26,30 @@ class Problem(struct.PyTreeNode):
     @classmethod
     def create(cls, table: Table, capacities: jax.Array, demands: jax.Array) -> Self:
         """Masks the tunnels that cross a link that is down, and the demand that has no other."""
-        chex.assert_shape(demands, table.shape[1:])
         live = (table.hops > 0) & (peak(table, (capacities <= 0).astype(jnp.int32)) == 0)
-        return cls(table, capacities, jnp.where(live.any(0), demands, 0), live)
+        return cls(table, capacities, demands, live).with_demands(demands)
+
+    def with_demands(self, demands: jax.Array) -> Self:
+        chex.assert_shape(demands, self.table.shape[1:])
+        return self.replace(demands=jnp.where(self.live.any(0), demands, 0))
 
     @property
     def even_shares(self) -> jax.Array:
         live = self.live.astype(self.demands.dtype)
         return ratio(live, live.sum(0, keepdims=True))
+
+    @property
+    def roominess(self) -> jax.Array:
+        """[K, P] How little a unit of traffic fills a tunnel's links; 1 for a pair's best tunnel."""
+        filling = cost(self.table, ratio(1, self.capacities))
+        least = jnp.where(self.live, filling, jnp.inf).min(0, keepdims=True)
+        return ratio(jnp.where(self.live, least, 0), filling)
+
+    @property
+    def roomy_shares(self) -> jax.Array:
+        """[K, P] A cheap first guess, which keeps off thin links and long tunnels."""
+        weights = self.roominess**3
+        return ratio(weights, weights.sum(0, keepdims=True))
 
     def loads(self, shares: jax.Array) -> jax.Array:
         """[K, P] -> [E] The traffic on each link."""
@@ -46,10 +64,12 @@ class Problem(struct.PyTreeNode):
             capacities=ratio(self.capacities, capacity), demands=ratio(self.demands, demand)
         )
 
-    def astype(self, dtype: jax.typing.DTypeLike) -> Self:
-        return self.replace(
-            capacities=self.capacities.astype(dtype), demands=self.demands.astype(dtype)
-        )
+
+def cast(tree: Tree, dtype: jax.typing.DTypeLike) -> Tree:
+    """Gives every floating-point array of a pytree this type."""
+    return jax.tree.map(
+        lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
+    )
 
 
 def ratio(numerator: jax.typing.ArrayLike, denominator: jax.Array) -> jax.Array:

@@ -7,17 +7,21 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from harp_jax.compilation import unfused
 from harp_jax.network import MAX_NODES
 from harp_jax.tunnels.table import Cut, Table
 
 _POSITION_BITS = MAX_NODES.bit_length()
 # Links in a chain can have equal loads that rounding makes unequal, by the order of summation.
 _TIE = 1e-5
+_GATHER = jax.lax.GatherDimensionNumbers((), (0,), (0,))
+_SCATTER = jax.lax.ScatterDimensionNumbers((), (0,), (0,))
 
 
 class Bottleneck(NamedTuple):
     value: jax.Array  # [K, P] The largest value on the tunnel; 0 for an empty slot.
-    position: jax.Array  # [K, P] Which hop has it, from 0.
+    link: jax.Array  # [K, P] Which link has it.
+    position: jax.Array  # [K, P] Which hop that is, from 0.
 
 
 def cost(table: Table, link_values: jax.Array) -> jax.Array:
@@ -33,10 +37,13 @@ def peak(table: Table, link_values: jax.Array) -> jax.Array:
 def loads(table: Table, flows: jax.Array) -> jax.Array:
     """[K, P] -> [E] Adds tunnel flows onto links: the transpose of `cost`."""
     chex.assert_shape(flows, table.shape)
-    sizes = [len(cut.first) for cut in table.cuts[1:]] + [table.base.shape[1]]
+    flows = flows.ravel()
+    sizes = [len(cut.first_hops) for cut in table.cuts[1:]] + [table.base.shape[1]]
     for cut, size in zip(table.cuts, sizes, strict=True):
-        halves = jnp.zeros(size, flows.dtype).at[cut.first].add(flows, mode="drop")
-        flows = halves.at[cut.second].add(flows, mode="drop")
+        halves = jnp.zeros(size, flows.dtype)
+        for half in (cut.first, cut.second):
+            halves = jax.lax.scatter_add(halves, half, flows, _SCATTER, mode="drop")
+        flows = halves
     on_links = jnp.zeros(table.num_links, flows.dtype)
     return on_links.at[table.base].add(jnp.broadcast_to(flows, table.base.shape), mode="drop")
 
@@ -66,15 +73,15 @@ def bottleneck(
         table,
         ranks << _POSITION_BITS,
         lambda rows: jnp.where(rows > 0, rows + positions, 0).max(0),
-        lambda first, second, cut: jnp.maximum(first, second + cut.first_hops),
+        lambda first, second, cut: jnp.maximum(first, second + cut.first_hops.astype(jnp.uint32)),
     )
-    value = take(link_values[order], (keys >> _POSITION_BITS) - 1)
-    return Bottleneck(value, keys & ((1 << _POSITION_BITS) - 1))
+    rank, position = (keys >> _POSITION_BITS) - 1, keys & ((1 << _POSITION_BITS) - 1)
+    return Bottleneck(take(link_values[order], rank), take(order, rank), position)
 
 
 def take(values: jax.Array, indices: jax.Array) -> jax.Array:
     """Indexes the first axis, and gives 0 for an index that is out of range."""
-    return values.at[indices].get(mode="fill", fill_value=0)
+    return jnp.asarray(values).at[indices].get(mode="fill", fill_value=0)
 
 
 def _fold(
@@ -84,7 +91,11 @@ def _fold(
     join: Callable[[jax.Array, jax.Array, Cut], jax.Array],
 ) -> jax.Array:
     chex.assert_shape(link_values, (table.num_links,))
-    values = reduce(take(link_values, table.base))
+    values = unfused(reduce(take(unfused(link_values), table.base)))
     for cut in reversed(table.cuts):
-        values = join(take(values, cut.first), take(values, cut.second), cut)
-    return values
+        first, second = (
+            jax.lax.gather(values, half, _GATHER, (1,), mode="clip")
+            for half in (cut.first, cut.second)
+        )
+        values = unfused(join(first, second, cut))
+    return values.reshape(table.shape)

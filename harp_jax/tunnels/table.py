@@ -11,17 +11,22 @@ from flax import struct
 from numpy.typing import ArrayLike
 
 from harp_jax.tunnels.paths import Tunnels, pad_runs
-from harp_jax.tunnels.segments import cut_in_two
+from harp_jax.tunnels.segments import Halves, cut_in_two
 
 # What one more level costs in kernel launches, counted in table cells.
 _LEVEL_OVERHEAD = 1_000
+_NOWHERE = 2**30
 
 
 class Cut(struct.PyTreeNode):
-    """Paths as two entries of the next level. An index out of range stands for an empty half."""
+    """Paths as two segments of the next level, whose last segment is always empty.
 
-    first: jax.Array  # [paths]
-    second: jax.Array  # [paths]
+    An empty half has an index out of range, which a gather clips to that segment. A scatter drops
+    it, as updates to one place would wait for each other.
+    """
+
+    first: jax.Array  # [paths, 1] The shape that XLA indexes with.
+    second: jax.Array  # [paths, 1]
     first_hops: jax.Array  # [paths]
 
 
@@ -58,22 +63,22 @@ def build_table(tunnels: Tunnels) -> Table:
     num_pairs = bucket(tunnels.num_pairs)
     starts, hops = (padded_to(x.T, num_pairs) for x in (tunnels.starts, tunnels.hops))
     halves = cut_in_two(network, links, starts.ravel(), hops.ravel())
-    cuts = [Cut(*(_unsigned(x).reshape(hops.shape) for x in (*halves.ids, halves.first_hops)))]
+    cuts = [_cut(halves, hops.size)]
     while True:
         count = len(halves.hops)
-        size, width = bucket(count, bits=3), halves.hops.max(initial=1)
+        size, width = bucket(count + 1, bits=3), halves.hops.max(initial=1)
         finer = cut_in_two(network, links, halves.starts, halves.hops)
         saved = count * (width - 2) - len(finer.hops) * finer.hops.max(initial=1)
         if saved < max(_LEVEL_OVERHEAD, hops.size / 50):
             break
-        ids, first_hops = padded_to(finer.ids, size, -1), padded_to(finer.first_hops, size)
-        cuts.append(Cut(*map(_unsigned, (*ids, first_hops))))
+        cuts.append(_cut(finer, size))
         halves = finer
     base = pad_runs(links, halves.starts, halves.hops, bucket(width, bits=3), -1)
-    base = _unsigned(padded_to(base.T, size, -1))
+    base = padded_to(base.T, size, -1)
+    base = np.where(base < 0, _NOWHERE, base)
     return jax.device_put(Table(hops, tuple(cuts), base, bucket(network.num_links)))
 
 
-def _unsigned(indices: np.ndarray) -> jax.Array:
-    """Turns -1 into an index that is out of range, instead of one that counts from the end."""
-    return jax.device_put(indices.astype(np.uint32))
+def _cut(halves: Halves, size: int) -> Cut:
+    ids = padded_to(np.where(halves.ids < 0, _NOWHERE, halves.ids), size, _NOWHERE)
+    return jax.device_put(Cut(ids[0, :, None], ids[1, :, None], padded_to(halves.first_hops, size)))

@@ -1,0 +1,78 @@
+"""The default method: a proven routing that drops nothing needlessly and takes short paths.
+
+Call everything here under `jax.enable_x64`.
+"""
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from harp_jax.objectives import MAX_FLOW, MLU, Objective
+from harp_jax.solvers.driver import Batch, Budget, Solution, assess, iterate, prove
+from harp_jax.solvers.pdhg import Goal
+from harp_jax.solvers.programs import LeastMlu, MostFlow
+from harp_jax.solvers.shortening import Preference, Shortening
+
+_LENGTH_GAP = 0.015
+_OVERLOAD_GAP = 1e-3
+_MOST_SHORTENING = 1_000
+# An optimal MLU this near to 1 counts as demand that fits.
+_FITS = 1e-7
+
+Guess = tuple[ArrayLike, ArrayLike] | None
+
+
+def solve_auto(
+    objective: Objective,
+    batch: Batch,
+    gap: float,
+    budget: Budget,
+    guess: Guess,
+    lengths: np.ndarray | None,
+) -> Solution:
+    """Proves `gap` and then, given [E] `lengths`, spends what is left of it on shorter paths."""
+    if objective is MAX_FLOW:
+        solution = _most_flow(batch, gap, budget, guess)
+        limit = np.ones(len(batch.demands))
+    else:
+        solution = prove(LeastMlu, batch, Goal(gap if lengths is None else gap / 2), budget, guess)
+        limit = np.maximum(
+            np.asarray(solution.value), np.asarray(solution.bound) * (1 + 0.95 * gap)
+        )
+    if lengths is None:
+        return solution
+
+    each = np.ones(len(limit))
+    margin = each * np.clip(gap / 4, 1e-4, 1e-3)
+
+    def improve(preference: Preference, gaps: ArrayLike) -> jax.Array:
+        goal = Goal(np.asarray(gaps), good_value=0.0)
+        return iterate(
+            Shortening, batch, goal, budget, details=preference, most=_MOST_SHORTENING
+        ).shares
+
+    shares, lengths = solution.shares, np.outer(each, lengths)
+    if objective is MLU and (overloaded := np.asarray(solution.value) > 1).any():
+        least_overload = Preference(shares, limit, margin, 0 * lengths, each)
+        shares = improve(least_overload, np.where(overloaded, _OVERLOAD_GAP, np.inf))
+    shares = improve(
+        Preference(shares, np.minimum(limit, 1), margin, lengths, 0 * each), _LENGTH_GAP
+    )
+    return assess(objective, batch, shares, solution.prices)
+
+
+def _most_flow(batch: Batch, gap: float, budget: Budget, guess: Guess) -> Solution:
+    """A gap in flow would allow dropping some demand that fits, so first ask whether all does."""
+    fit = prove(LeastMlu, batch, Goal(1e-3, good_value=0.99, hopeless_bound=1), budget, guess)
+    close_call = Goal(_FITS, good_value=1, hopeless_bound=1)
+    if not close_call.reached(np.asarray(fit.value), np.asarray(fit.bound)).all():
+        fit = prove(LeastMlu, batch, close_call, budget, (fit.shares, fit.prices))
+    fits = np.asarray(fit.value) <= 1 + min(_FITS, gap)
+    shares, prices = np.asarray(fit.shares), np.zeros(fit.prices.shape)
+    if not fits.all():
+        flow = prove(MostFlow, batch, Goal(np.where(fits, np.inf, gap)), budget, guess)
+        if not fits.any():
+            return flow
+        shares = np.where(fits[:, None, None], shares, flow.shares)
+        prices = np.where(fits[:, None], prices, flow.prices)
+    return assess(MAX_FLOW, batch, shares, prices)

@@ -1,0 +1,152 @@
+"""Runs PDHG over a batch of matrices, within limits, until float64 confirms the goal.
+
+Call everything here under `jax.enable_x64`.
+"""
+
+import dataclasses
+import functools
+import time
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from harp_jax.compilation import map_batch, on_cpu, outer_jit
+from harp_jax.objectives import Objective
+from harp_jax.problem import Problem, cast
+from harp_jax.solvers import pdhg
+from harp_jax.solvers.programs import Task
+
+# Float32 is faster, and nearly always enough. Past these it hands over to float64.
+_FLOAT32_GAP = 2e-5
+_FLOAT32_ITERATIONS = 2_000
+
+
+class Batch(NamedTuple):
+    """Several matrices on one network."""
+
+    network: Problem  # Its own demands are not used.
+    demands: jax.Array  # [batch, P]
+
+
+class Solution(NamedTuple):
+    """Each field has a leading batch axis. Values and bounds have the objective's sign."""
+
+    shares: jax.Array  # [batch, K, P]
+    loads: jax.Array  # [batch, E]
+    value: jax.Array
+    prices: jax.Array  # [batch, E]
+    bound: jax.Array
+
+
+@dataclasses.dataclass
+class Budget:
+    """What one batch may spend, and what each of its matrices has spent."""
+
+    max_iterations: int
+    deadline: float = np.inf
+    iterations: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(1, int))
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+
+def prove(
+    kind: type[Task],
+    batch: Batch,
+    goal: pdhg.Goal,
+    budget: Budget,
+    guess: tuple[ArrayLike, ArrayLike] | None = None,
+) -> Solution:
+    """Solves to the goal, or as near as the budget allows, from a guess at shares and prices."""
+    gap = np.asarray(goal.gap)
+    # The margin keeps rounding from sending an answer that was just in time on to float64.
+    rough = goal._replace(gap=np.maximum(0.98 * gap, _FLOAT32_GAP))
+    solution = iterate(kind, batch, rough, budget, guess, most=_FLOAT32_ITERATIONS)
+    unproven = ~goal.reached(np.asarray(solution.value), np.asarray(solution.bound))
+    if (unproven & (budget.iterations < budget.max_iterations)).any() and not budget.out_of_time:
+        goal = goal._replace(gap=np.where(unproven, 0.98 * gap, np.inf))
+        guess = solution.shares, solution.prices
+        solution = iterate(kind, batch, goal, budget, guess, dtype=jnp.float64)
+    return solution
+
+
+def iterate(
+    kind: type[Task],
+    batch: Batch,
+    goal: pdhg.Goal,
+    budget: Budget,
+    guess: tuple[ArrayLike, ArrayLike] | None = None,
+    *,
+    details: Any = None,
+    most: float = np.inf,
+    dtype: jax.typing.DTypeLike = jnp.float32,
+) -> Solution:
+    """Runs in stretches of about half a second, between which the clock and Ctrl-C are heard."""
+    size = len(batch.demands)
+    goals = np.stack([np.broadcast_to(part, size) for part in goal], axis=1).astype(dtype)
+    allowed = np.minimum(np.broadcast_to(budget.max_iterations - budget.iterations, size), most)
+    work = size * (batch.network.live.size + 5_000) / (1e8 if on_cpu() else 5e9)
+    stretch = max(int(1 / work), pdhg.STEPS_PER_CHECK)
+    state, until = _begin(kind, dtype, batch, details, guess), 0
+    while True:
+        until += 0 if budget.out_of_time else stretch
+        limits = np.minimum(until, allowed).astype(np.int32)
+        state, solution = _advance(kind, batch, details, state, goals, limits)
+        iterations = np.asarray(state.iterations)
+        if budget.out_of_time or ((iterations < limits) | (limits == allowed)).all():
+            budget.iterations = budget.iterations + iterations
+            return solution
+
+
+@functools.partial(outer_jit, static_argnums=0)
+def assess(objective: Objective, batch: Batch, shares: jax.Array, prices: jax.Array) -> Solution:
+    """Makes any shares feasible, and finds their exact value and what the prices prove."""
+
+    def one(demands: jax.Array, shares: jax.Array, prices: jax.Array) -> Solution:
+        problem = batch.network.with_demands(demands)
+        shares = objective.feasible(problem, shares.astype(demands.dtype))
+        value, bound = objective.value(problem, shares), objective.bound(problem, prices)
+        sign = objective.sign
+        return Solution(shares, problem.loads(shares), sign * value, prices, sign * bound)
+
+    return map_batch(one, batch.demands, shares, prices)
+
+
+@functools.partial(outer_jit, static_argnums=(0, 1))
+def _begin(
+    kind: type[Task], dtype: jax.typing.DTypeLike, batch: Batch, details: Any, guess: Any
+) -> pdhg.State:
+    def one(demands: jax.Array, details: Any, guess: Any) -> pdhg.State:
+        problem = batch.network.with_demands(demands)
+        task = kind.create(problem, details)
+        shares, prices = guess or (0 * problem.even_shares, 0 * problem.capacities)
+        return pdhg.init(*cast((task, *task.guess(problem, shares, prices)), dtype))
+
+    return map_batch(one, batch.demands, details, guess)
+
+
+@functools.partial(outer_jit, static_argnums=0, donate_argnums=3)
+def _advance(
+    kind: type[Task],
+    batch: Batch,
+    details: Any,
+    states: pdhg.State,
+    goals: jax.Array,
+    limits: jax.Array,
+) -> tuple[pdhg.State, Solution]:
+    def one(
+        demands: jax.Array, details: Any, state: pdhg.State, goal: jax.Array, limit: jax.Array
+    ) -> tuple[pdhg.State, Solution]:
+        problem = batch.network.with_demands(demands)
+        task = kind.create(problem, details)
+        state = pdhg.advance(cast(task, goal.dtype), state, pdhg.Goal(*goal), limit)
+        best = cast(state.best[:2], demands.dtype)
+        shares, prices = (jnp.where(jnp.isfinite(x), x, 0) for x in best)
+        shares, prices, value, bound = task.report(problem, shares, prices)
+        return state, Solution(shares, problem.loads(shares), value, prices, bound)
+
+    return map_batch(one, batch.demands, details, states, goals, limits)

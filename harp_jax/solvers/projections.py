@@ -1,0 +1,68 @@
+"""Projections onto simplices, in the norms that per-coordinate steps define. None needs a sort."""
+
+import jax
+import jax.numpy as jnp
+
+from harp_jax.compilation import unfused
+from harp_jax.problem import ratio
+
+
+def descend_shares(
+    shares: jax.Array,
+    gradient: jax.Array,
+    steps: jax.Array,
+    *,
+    total: jax.typing.ArrayLike = 1.0,
+    at_most: bool = False,
+    groups: jax.Array | None = None,
+) -> jax.Array:
+    """Returns `max(shares - steps (gradient + level), 0)`, at the level where they sum to `total`.
+
+    Args:
+        shares: [K, P]
+        gradient: [K, P]
+        steps: [K, P] 0 for a slot that must stay empty.
+        total: What a pair's shares sum to; with `groups`, [K, P], what the slot's group does.
+        at_most: Whether the shares may sum to less.
+        groups: [K, P] Labels that split a pair's tunnels into groups with a total each.
+    """
+    if not at_most:
+        # Only differences count, and a large common part would cost digits.
+        least = jnp.where(steps > 0, gradient, jnp.finfo(steps.dtype).max).min(0, keepdims=True)
+        gradient = jnp.maximum(gradient - least, 0)
+    empties_at = unfused(ratio(shares, steps) - gradient)
+    # A slot keeps a share if, at the level that empties it, the others would not yet fill the total.
+    others = steps[:, None] * jnp.maximum(empties_at[:, None] - empties_at[None], 0)
+    kept = unfused(jnp.where(_sum_peers(others, groups) <= total, steps, 0))
+    level = ratio(group_sums(kept * empties_at, groups) - total, group_sums(kept, groups))
+    level = unfused(jnp.maximum(level, 0) if at_most else level)
+    return steps * jnp.maximum(empties_at - level, 0)
+
+
+def group_sums(values: jax.Array, groups: jax.Array | None) -> jax.Array:
+    """[K, P] -> The sum over each slot's group, or as [1, P] over its pair."""
+    return _sum_peers(values[:, None], groups)
+
+
+def _sum_peers(values: jax.Array, groups: jax.Array | None) -> jax.Array:
+    return (
+        values if groups is None else jnp.where(groups[:, None] == groups[None], values, 0)
+    ).sum(0)
+
+
+def unit_prices(prices: jax.Array, steps: jax.Array, capacities: jax.Array) -> jax.Array:
+    """Returns `max(prices - steps capacities level, 0)`, at the level where capacity costs 1."""
+    slope = steps * capacities
+
+    def level_for(priced: jax.Array) -> jax.Array:
+        worth, rate = (jnp.where(priced, capacities * x, 0).sum() for x in (prices, slope))
+        return ratio(worth - 1, rate)
+
+    def rise(levels: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        level, _ = levels
+        return level_for(prices > slope * level), level
+
+    # Michelot's method: dropping the links whose price would be negative can only raise the level.
+    first = level_for(capacities > 0)
+    _, level = jax.lax.while_loop(lambda levels: levels[0] > levels[1], rise, rise((first, first)))
+    return jnp.maximum(prices - slope * level, 0)
