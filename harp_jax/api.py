@@ -1,0 +1,68 @@
+"""The public names, which `harp_jax` re-exports."""
+
+from harp_jax.checkpoint import load_model
+from harp_jax.errors import InputError
+from harp_jax.evaluation.comparison import evaluate
+from harp_jax.failures import capacities_after, reconnected
+from harp_jax.formats.demands import read_demands
+from harp_jax.formats.routing_file import write_routing
+from harp_jax.formats.topology import read_network
+from harp_jax.formats.tunnel_list import read_tunnels
+from harp_jax.models.harp import (
+    Harp,
+    HarpConfig,
+    build_layout,
+    init_weights,
+    model_problem,
+)
+from harp_jax.network import Network
+from harp_jax.objectives import MAX_FLOW, MLU
+from harp_jax.problem import Problem, link_values, pair_demands
+from harp_jax.router import Router
+from harp_jax.routing import Routing, Routings
+from harp_jax.solvers.programs import solve
+from harp_jax.traffic.generators import gravity, ones
+from harp_jax.training.loop import TrainConfig, train
+from harp_jax.tunnels.operators import bottleneck, cost, loads, peak
+from harp_jax.tunnels.paths import Tunnels
+from harp_jax.tunnels.search import find_tunnels
+from harp_jax.tunnels.table import Table, build_table
+
+__all__ = [
+    "MAX_FLOW",
+    "MLU",
+    "Harp",
+    "HarpConfig",
+    "InputError",
+    "Network",
+    "Problem",
+    "Router",
+    "Routing",
+    "Routings",
+    "Table",
+    "TrainConfig",
+    "Tunnels",
+    "bottleneck",
+    "build_layout",
+    "build_table",
+    "capacities_after",
+    "cost",
+    "evaluate",
+    "find_tunnels",
+    "gravity",
+    "init_weights",
+    "link_values",
+    "load_model",
+    "loads",
+    "model_problem",
+    "ones",
+    "pair_demands",
+    "peak",
+    "read_demands",
+    "read_network",
+    "read_tunnels",
+    "reconnected",
+    "solve",
+    "train",
+    "write_routing",
+]

@@ -1,0 +1,74 @@
+"""A model's configuration and weights, as an .npz file that holds no code."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from harp_jax.errors import InputError
+from harp_jax.files import PathLike, load_arrays, naming, replacing
+from harp_jax.models.harp import HarpConfig, weight_shapes
+
+FORMAT = 1
+MODEL_FILE = "model.npz"
+
+
+def save_tree(path: PathLike, header: dict[str, Any], tree: Any) -> None:
+    arrays = {name: np.asarray(leaf) for name, leaf in _named_leaves(tree).items()}
+    with replacing(path) as partial:
+        np.savez(partial, header=json.dumps({"format": FORMAT, **header}), **arrays)
+
+
+def load_header(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    try:
+        header = json.loads(str(arrays["header"]))
+        version = header["format"]
+    except (KeyError, TypeError, ValueError):
+        raise InputError("not a checkpoint; give the workdir of `harp train`") from None
+    if version != FORMAT:
+        raise InputError(
+            f"checkpoint format {version} is newer than this release; upgrade harp_jax"
+        )
+    return header
+
+
+def load_tree(arrays: dict[str, np.ndarray], like: Any) -> Any:
+    """Fills a pytree that has the structure, shapes and types of `like`."""
+    expected = _named_leaves(like)
+    for name in sorted(expected.keys() | arrays.keys() - {"header"}):
+        array, wanted = arrays.get(name), expected.get(name)
+        if (
+            array is None
+            or wanted is None
+            or (array.shape, array.dtype) != (wanted.shape, wanted.dtype)
+        ):
+            raise InputError(f"'{name}' does not fit the checkpoint's own model; train it again")
+        if not np.isfinite(array).all():
+            raise InputError(f"'{name}' is not finite; train the model again")
+    return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in expected])
+
+
+def save_model(workdir: PathLike, config: HarpConfig, params: Any, **notes: Any) -> None:
+    header = {"model": "harp", "preset": "paper", "config": dataclasses.asdict(config), **notes}
+    save_tree(Path(workdir, MODEL_FILE), header, params)
+
+
+def load_model(checkpoint: PathLike) -> tuple[HarpConfig, Any]:
+    """Reads the best model of a training workdir, or that file itself."""
+    path = Path(checkpoint, MODEL_FILE) if Path(checkpoint).is_dir() else checkpoint
+    with naming(path):
+        arrays = load_arrays(path)
+        header = load_header(arrays)
+        try:
+            config = HarpConfig(**header["config"])
+        except (KeyError, TypeError):
+            raise InputError("this release does not know its model; upgrade harp_jax") from None
+        return config, load_tree(arrays, weight_shapes(config))
+
+
+def _named_leaves(tree: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}

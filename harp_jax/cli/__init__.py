@@ -1,0 +1,1 @@
+"""The `harp` command. Modules here import the library only once their flags have parsed."""

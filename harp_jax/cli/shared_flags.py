@@ -1,0 +1,93 @@
+"""Flags that several commands have."""
+
+from absl import flags
+
+from harp_jax import options
+
+
+def define_input_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "topology",
+        None,
+        "A node-link JSON file, or a TopoHub name such as sndlib/germany50.",
+        flag_values=values,
+    )
+    flags.DEFINE_string(
+        "demands",
+        None,
+        "An .npz file, a folder or glob of them, gravity or ones. Default: the demands that the topology carries.",
+        flag_values=values,
+    )
+    flags.DEFINE_integer(
+        "num_matrices", 256, "The length of a gravity series.", lower_bound=1, flag_values=values
+    )
+    flags.DEFINE_integer(
+        "seed", 0, "Seeds gravity traffic and training.", lower_bound=0, flag_values=values
+    )
+    flags.DEFINE_integer(
+        "snapshot", -1, "Which matrix of a series, from 0; -1 is the last.", flag_values=values
+    )
+    flags.DEFINE_float("scale", None, "Multiplies the demands.", flag_values=values)
+    flags.DEFINE_float(
+        "load",
+        None,
+        "Multiplies the demands so that the optimal MLU of the intact network at --snapshot is this.",
+        flag_values=values,
+    )
+    flags.DEFINE_float(
+        "default_capacity", None, "The capacity of links that state none.", flag_values=values
+    )
+    flags.DEFINE_integer(
+        "k", 8, "Tunnels per pair.", lower_bound=1, upper_bound=options.MAX_K, flag_values=values
+    )
+    flags.DEFINE_enum(
+        "tunnel_rule", "resilient", options.TUNNEL_RULES, "How to choose them.", flag_values=values
+    )
+    flags.DEFINE_string(
+        "tunnel_metric",
+        "hops",
+        "What measures a path: hops, or a link attribute.",
+        flag_values=values,
+    )
+    flags.DEFINE_string(
+        "tunnels", None, "Your own tunnels: a JSON list of node paths.", flag_values=values
+    )
+    flags.DEFINE_enum(
+        "objective",
+        "mlu",
+        options.OBJECTIVES,
+        "Minimise the busiest link's utilization, or fit as much demand as possible.",
+        flag_values=values,
+    )
+
+
+def define_routing_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("checkpoint", None, "A workdir of `harp train`.", flag_values=values)
+    flags.DEFINE_float(
+        "gap",
+        1e-3,
+        "The proven distance from the optimum at which auto and pdhg stop.",
+        flag_values=values,
+    )
+    flags.DEFINE_enum(
+        "prefer",
+        "short",
+        options.PREFERENCES,
+        "How auto chooses among routings within the gap.",
+        flag_values=values,
+    )
+    flags.DEFINE_integer(
+        "max_iterations",
+        options.MAX_ITERATIONS,
+        "Where auto and pdhg settle for their best answer so far.",
+        flag_values=values,
+    )
+    flags.DEFINE_float(
+        "time_limit", None, "Likewise, in seconds for each matrix.", flag_values=values
+    )
+    flags.DEFINE_multi_string(
+        "fail",
+        [],
+        "A:B takes a link down both ways, A:B=0.5 leaves half its capacity, and A takes a node down",
+        flag_values=values,
+    )

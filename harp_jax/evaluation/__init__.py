@@ -1,0 +1,1 @@
+"""Compares methods with the optimum over a series."""

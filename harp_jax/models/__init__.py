@@ -1,0 +1,1 @@
+"""Neural routing models, as pure Flax modules."""

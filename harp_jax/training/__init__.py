@@ -1,0 +1,1 @@
+"""Trains a model on a series of matrices."""
