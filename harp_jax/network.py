@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 MAX_NODES = 5_000
 MAX_LINKS = 250_000
+# Sums and quotients of numbers in this range cannot overflow.
+SMALLEST, LARGEST = 1e-100, 1e100
+
+_RANGE = f"a number from {SMALLEST:g} to {LARGEST:g}"
 
 ListedLink = tuple[Hashable, Hashable, Mapping[str, Any]]
 
@@ -64,8 +68,8 @@ class Network:
         Self-loops are ignored.
         """
         index = _index_nodes(nodes)
-        if default_capacity is not None and not 0 < default_capacity < math.inf:
-            raise InputError(f"the default capacity is {default_capacity}; give a number above 0")
+        if default_capacity is not None and not SMALLEST <= default_capacity <= LARGEST:
+            raise InputError(f"the default capacity is {default_capacity}; give {_RANGE}")
         merged: dict[tuple[int, int], dict[str, float]] = {}
         unknown = []
         for source, target, listed in links:
@@ -172,12 +176,12 @@ class Network:
             )
         if demands.dtype.kind not in "fiub":
             raise InputError(f"the demands are of type {demands.dtype}; give real numbers")
-        if (place := _first_invalid(demands)) is not None:
+        if (place := _first_invalid(demands, 0)) is not None:
             *time, source, target = place
             raise InputError(
                 f"the demand from {self.nodes[source]} to {self.nodes[target]}"
                 f"{f' in matrix {time[0]}' if time else ''} is {demands[place]}; "
-                "give a finite number of 0 or more"
+                f"give a number from 0 to {LARGEST:g}"
             )
         return demands
 
@@ -187,10 +191,10 @@ class Network:
             raise InputError(
                 f"{what} has shape {values.shape}; give one for each of {self.num_links} links"
             )
-        if (place := _first_invalid(values)) is not None:
+        if (place := _first_invalid(np.where(values == 0, 1, values), SMALLEST)) is not None:
             raise InputError(
                 f"the {what} of link {self.link_name(place[0])} is {values[place]}; "
-                "give a finite number of 0 or more"
+                f"give 0 or {_RANGE}"
             )
         return values
 
@@ -217,15 +221,13 @@ def _capacity(value: Any, link: str) -> float | None:
     if value is None:
         return None
     number = _number(value)
-    if number is None or not 0 <= number < math.inf:
-        raise InputError(
-            f"the capacity of link {link} is {value!r}; give a finite number of 0 or more"
-        )
+    if number is None or not (number == 0 or SMALLEST <= number <= LARGEST):
+        raise InputError(f"the capacity of link {link} is {value!r}; give 0 or {_RANGE}")
     return number
 
 
-def _first_invalid(values: np.ndarray) -> tuple[int, ...] | None:
+def _first_invalid(values: np.ndarray, least: float) -> tuple[int, ...] | None:
     # NaN fails both comparisons, and valid input allocates nothing.
-    if values.min() >= 0 and values.max() < np.inf:
+    if float(values.min()) >= least and float(values.max()) <= LARGEST:
         return None
-    return tuple(np.argwhere(~((values >= 0) & (values < np.inf)))[0])
+    return tuple(np.argwhere(~((values >= least) & (values <= np.float64(LARGEST))))[0])

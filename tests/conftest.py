@@ -16,3 +16,13 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs the public data and golden files in ../shared")
     return SHARED
+
+
+def pytest_addoption(parser):
+    parser.addoption("--instances", type=int, default=200, help="how many hard instances to solve")
+
+
+def pytest_generate_tests(metafunc):
+    if "instance_seeds" in metafunc.fixturenames:
+        firsts = range(0, metafunc.config.getoption("instances"), 40)
+        metafunc.parametrize("instance_seeds", [range(x, x + 40) for x in firsts], ids=str)

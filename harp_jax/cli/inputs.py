@@ -1,6 +1,5 @@
 """Turns the shared flags into a network, tunnels, demands and routers."""
 
-import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from harp_jax.files import PathLike
 from harp_jax.formats.demands import demand_files, read_demands
 from harp_jax.formats.topology import read_network
 from harp_jax.formats.tunnel_list import read_tunnels
-from harp_jax.network import Network
+from harp_jax.network import LARGEST, Network
 from harp_jax.options import check_objective
 from harp_jax.router import Router
 from harp_jax.traffic.generators import gravity, ones
@@ -48,8 +47,10 @@ def read_inputs(values: flags.FlagValues, failures: Sequence[str] = ()) -> Input
     if values.scale is not None and values.load is not None:
         raise InputError("--scale and --load both set the demands' size; give one of them")
     for name in ("scale", "load"):
-        if values[name].value is not None and not 0 <= values[name].value < math.inf:
-            raise InputError(f"--{name} is {values[name].value}; give a finite number of 0 or more")
+        if values[name].value is not None and not 0 <= values[name].value <= LARGEST:
+            raise InputError(
+                f"--{name} is {values[name].value}; give a number from 0 to {LARGEST:g}"
+            )
     network = read_network(values.topology, default_capacity=values.default_capacity)
     check_objective(values.objective, network.capacity_origin)
     capacities = capacities_after(network, failures)
