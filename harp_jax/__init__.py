@@ -9,8 +9,9 @@ if TYPE_CHECKING:
 
 def __getattr__(name: str) -> Any:
     """Imports the library on first use, so that `harp --help` does not wait for JAX."""
-    if name.startswith("_") and name != "__all__" or importlib.util.find_spec(f"{__name__}.{name}"):
-        raise AttributeError(name)
+    is_private = name.startswith("_") and name != "__all__"
+    if is_private or importlib.util.find_spec(f"{__name__}.{name}"):
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
     return getattr(importlib.import_module("harp_jax.api"), name)
 
 

@@ -19,7 +19,9 @@ MODEL_FILE = "model.npz"
 def save_tree(path: PathLike, header: dict[str, Any], tree: Any) -> None:
     arrays = {name: np.asarray(leaf) for name, leaf in _named_leaves(tree).items()}
     with replacing(path) as partial:
-        np.savez(partial, header=json.dumps({"format": FORMAT, **header}), **arrays)
+        np.savez(
+            partial, allow_pickle=False, header=json.dumps({"format": FORMAT, **header}), **arrays
+        )
 
 
 def load_header(arrays: dict[str, np.ndarray]) -> dict[str, Any]:

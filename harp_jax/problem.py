@@ -40,7 +40,7 @@ class Problem(struct.PyTreeNode):
 
     @property
     def roominess(self) -> jax.Array:
-        """[K, P] How little a unit of traffic fills a tunnel's links; 1 for a pair's best tunnel."""
+        """[K, P] How little a unit of traffic fills a tunnel's links; 1 for a pair's best."""
         filling = cost(self.table, ratio(1, self.capacities))
         least = jnp.where(self.live, filling, jnp.inf).min(0, keepdims=True)
         return ratio(jnp.where(self.live, least, 0), filling)

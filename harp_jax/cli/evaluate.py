@@ -15,7 +15,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_list(
         "method",
         [],
-        f"One or more of {','.join(options.METHODS)}. Default: auto, or with --checkpoint its model.",
+        f"One or more of {','.join(options.METHODS)}. Default: as for `harp route`.",
         flag_values=values,
     )
     define_routing_flags(values)
@@ -23,7 +23,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "split",
         None,
         list(split_series(0)),
-        f"Which part of the series. Default: test, or all if it has under {LEAST_MATRICES} matrices.",
+        f"Which part of the series. Default: test, or all of under {LEAST_MATRICES} matrices.",
         flag_values=values,
     )
     flags.DEFINE_enum(

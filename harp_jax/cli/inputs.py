@@ -47,7 +47,7 @@ def read_inputs(values: flags.FlagValues, failures: Sequence[str] = ()) -> Input
     if values.scale is not None and values.load is not None:
         raise InputError("--scale and --load both set the demands' size; give one of them")
     for name in ("scale", "load"):
-        if values[name].value is not None and not 0 <= values[name].value <= LARGEST:
+        if not 0 <= (getattr(values, name) or 0) <= LARGEST:
             raise InputError(
                 f"--{name} is {values[name].value}; give a number from 0 to {LARGEST:g}"
             )

@@ -15,7 +15,7 @@ def define_input_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "demands",
         None,
-        "An .npz file, a folder or glob of them, gravity or ones. Default: the demands that the topology carries.",
+        "An .npz file, a folder or glob of them, gravity or ones. Default: the topology's own.",
         flag_values=values,
     )
     flags.DEFINE_integer(
@@ -31,7 +31,7 @@ def define_input_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_float(
         "load",
         None,
-        "Multiplies the demands so that the optimal MLU of the intact network at --snapshot is this.",
+        "Scales the demands to this optimal MLU, on the intact network at --snapshot.",
         flag_values=values,
     )
     flags.DEFINE_float(
@@ -88,6 +88,6 @@ def define_routing_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string(
         "fail",
         [],
-        "A:B takes a link down both ways, A:B=0.5 leaves half its capacity, and A takes a node down",
+        "A:B takes a link down both ways, A:B=0.5 leaves half of it, A takes a node down",
         flag_values=values,
     )

@@ -43,19 +43,19 @@ def run(values: flags.FlagValues) -> None:
 
     if not values.workdir:
         raise InputError("nowhere to keep the model; give --workdir a folder")
-    model = HarpConfig(values.objective, **{name: values[name].value for name in _SIZES})
-    settings = {name: values[name].value for name in (*_TRAINING, "learning_rate", "seed")}
+    model = HarpConfig(values.objective, **{name: getattr(values, name) for name in _SIZES})
+    settings = {name: getattr(values, name) for name in (*_TRAINING, "learning_rate", "seed")}
     config = TrainConfig(model, **settings)
     inputs = cli.read_inputs(values)
     series = inputs.traffic.matrices(range(inputs.traffic.length))
     result = train(config, inputs.tunnels, series, values.workdir, progress=True)
     resumed = f", resumed from step {result.resumed_from:,}" if result.resumed_from else ""
-    best = f"step {result.best_step:,}, with a mean validation {values.objective} of {result.best_value:.5g}"
+    score = f"a mean validation {values.objective} of {result.best_value:.5g}"
     cli.print_summary(
         [
             *cli.describe(values, inputs),
             ("Trained", f"{result.steps:,} steps on a series of {len(series):,} matrices{resumed}"),
-            ("Kept", best),
+            ("Kept", f"step {result.best_step:,}, with {score}"),
             ("Use with", f"--checkpoint={values.workdir}"),
         ]
     )

@@ -26,7 +26,7 @@ def format_table(comparison: Comparison) -> str:
         [
             f"{VALUE_NAMES[comparison.objective]} over optimal",
             *(f"{row[0]:<8}" + "".join(f"{cell:>11}" for cell in row[1:]) for row in rows),
-            f"The optimum is from {comparison.reference}, proven to within {comparison.tolerance:.1e}.",
+            f"Optimum by {comparison.reference}, proven to within {comparison.tolerance:.1e}.",
         ]
     )
 

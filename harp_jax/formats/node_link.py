@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from harp_jax.errors import InputError
-from harp_jax.network import ListedLink, Network
+from harp_jax.network import Network
 
 
 def parse_node_link(data: Any, *, default_capacity: float | None, by_name: bool = False) -> Network:
@@ -21,19 +21,20 @@ def parse_node_link(data: Any, *, default_capacity: float | None, by_name: bool 
     nodes = _records(data, "nodes", ["id"])
     key = "edges" if "edges" in data else "links"
     names = _names(nodes) if by_name else {}
-    links: list[ListedLink] = [
-        (*(names.get(str(link[end]), str(link[end])) for end in ("source", "target")), link)
+
+    def name(node: Any) -> str:
+        return names.get(str(node), str(node))
+
+    links = [
+        (name(link["source"]), name(link["target"]), _attributes(link))
         for link in _records(data, key, ["source", "target"])
     ]
-    links = [(*link[:2], _attributes(link[2])) for link in links]
     if not data.get("directed", False):
         # A simple graph that lists both directions means one link, not two side by side.
         listed = set() if data.get("multigraph") else {link[:2] for link in links}
         links += [(b, a, attributes) for a, b, attributes in links if (b, a) not in listed]
     ids = [str(node["id"]) for node in nodes]
-    network = Network.from_links(
-        [names.get(node, node) for node in ids], links, default_capacity=default_capacity
-    )
+    network = Network.from_links(map(name, ids), links, default_capacity=default_capacity)
     graph = data.get("graph")
     if isinstance(graph, dict) and graph.get("demands"):
         demands = network.checked_demands(_demands(graph["demands"], ids))

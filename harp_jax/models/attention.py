@@ -10,7 +10,7 @@ from harp_jax.models.layers import LayerNorm, Linear
 HEAD_WIDTH = 4
 
 
-def _attend(queries: jax.Array, keys: jax.Array, values: jax.Array, mask: jax.Array) -> jax.Array:
+def _attend(mask: jax.Array, queries: jax.Array, keys: jax.Array, values: jax.Array) -> jax.Array:
     """One head. Arrays are [HEAD_WIDTH, tokens, tunnels], and the mask is [tokens, tunnels]."""
     # Heads are too narrow for matrix products to pay.
     scores = (keys[:, :, None] * queries[:, None]).sum(0) + mask[:, None]
@@ -30,7 +30,7 @@ class EncoderLayer(nn.Module):
         )
         # The loop also keeps XLA from fusing the reshapes, which would stop it from vectorising.
         heads = jax.lax.map(
-            lambda head: _attend(*head, mask), (queries * HEAD_WIDTH**-0.5, keys, values)
+            lambda head: _attend(mask, *head), (queries * HEAD_WIDTH**-0.5, keys, values)
         )
         x = LayerNorm(name="norm_1")(x + Linear(width, name="mix")(heads.reshape(x.shape)))
         hidden = Linear(width, name="feed_1")(x)

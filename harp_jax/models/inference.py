@@ -17,6 +17,7 @@ from harp_jax.models.harp import (
 )
 from harp_jax.objectives import BY_NAME
 from harp_jax.problem import Problem
+from harp_jax.solution import Batch, Solution, assess_one
 from harp_jax.tunnels.paths import Tunnels
 
 
@@ -28,14 +29,15 @@ class TrainedHarp:
         self._layout = build_layout(tunnels)
         self._encoded: tuple[Problem, Encoding] | None = None
 
-    def shares(self, network: Problem, demands: jax.Array) -> jax.Array:
-        """[batch, P] -> [batch, K, P]"""
+    def solve(self, batch: Batch) -> Solution:
+        """The model's own answer, with no prices. Call it under `jax.enable_x64`."""
+        network = batch.network
         encoded = self._encoded
         if encoded is None or encoded[0] is not network:
             self._encoded = encoded = None  # Two encodings of a large network may not fit.
             encoding = _encode(self._config, self._params, self._layout, network)
             self._encoded = encoded = network, encoding
-        return _split_batch(self._config, self._params, encoded[1], network, demands)
+        return _solve(self._config, self._params, encoded[1], batch)
 
 
 def encode(config: HarpConfig, params: Any, layout: Layout, network: Problem) -> Any:
@@ -54,9 +56,10 @@ _encode = outer_jit(encode, static_argnums=0)
 
 
 @functools.partial(outer_jit, static_argnums=0)
-def _split_batch(
-    config: HarpConfig, params: Any, encoding: Encoding, network: Problem, demands: jax.Array
-) -> jax.Array:
-    return map_batch(
-        lambda one: split(config, params, encoding, network.with_demands(one)), demands
-    )
+def _solve(config: HarpConfig, params: Any, encoding: Encoding, batch: Batch) -> Solution:
+    def one(demands: jax.Array) -> Solution:
+        problem = batch.network.with_demands(demands)
+        shares = split(config, params, encoding, problem)
+        return assess_one(BY_NAME[config.objective], problem, shares)
+
+    return map_batch(one, batch.demands)

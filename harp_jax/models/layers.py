@@ -49,14 +49,15 @@ class Scorer(nn.Module):
     @nn.compact
     def __call__(self, embeddings: jax.Array, *numbers: jax.Array) -> jax.Array:
         """Reads [items, features] embeddings, followed by numbers that are [items] or scalars."""
-        items, features = embeddings.shape
+        features = embeddings.shape[1]
         width = features + len(numbers)
         weight = self.param("weight", _LINEAR_INIT, (width, width), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (width,), jnp.float32)
         # Joining the inputs first would have XLA gather the embeddings one number at a time.
-        numbers = jnp.stack([jnp.broadcast_to(number, items) for number in numbers])
-        x = matmul(weight[:, :features], embeddings.T) + matmul(weight[:, features:], numbers)
-        x = leaky_relu(x + bias[:, None])
+        x = matmul(weight[:, :features], embeddings.T) + bias[:, None]
+        for column, number in enumerate(numbers, start=features):
+            x += weight[:, column, None] * number.reshape(1, -1)
+        x = leaky_relu(x)
         for index in range(1, self.hidden_layers):
             x = leaky_relu(Linear(width, name=f"hidden_{index}")(x))
         return Linear(1, name="output")(x)[0]

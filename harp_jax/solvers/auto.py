@@ -3,12 +3,13 @@
 Call everything here under `jax.enable_x64`.
 """
 
-import jax
+import chex
 import numpy as np
 from numpy.typing import ArrayLike
 
 from harp_jax.objectives import MAX_FLOW, MLU, Objective
-from harp_jax.solvers.driver import Batch, Budget, Solution, assess, iterate, prove
+from harp_jax.solution import Batch, Solution, assess
+from harp_jax.solvers.driver import Budget, Guess, iterate, prove
 from harp_jax.solvers.pdhg import Goal
 from harp_jax.solvers.programs import LeastMlu, MostFlow
 from harp_jax.solvers.shortening import Preference, Shortening
@@ -18,8 +19,6 @@ _OVERLOAD_GAP = 1e-3
 _MOST_SHORTENING = 1_000
 # An optimal MLU this near to 1 counts as demand that fits.
 _FITS = 1e-7
-
-Guess = tuple[ArrayLike, ArrayLike] | None
 
 
 def solve_auto(
@@ -45,7 +44,7 @@ def solve_auto(
     each = np.ones(len(limit))
     margin = each * np.clip(gap / 4, 1e-4, 1e-3)
 
-    def improve(preference: Preference, gaps: ArrayLike) -> jax.Array:
+    def improve(preference: Preference, gaps: ArrayLike) -> chex.Array:
         goal = Goal(np.asarray(gaps), good_value=0.0)
         return iterate(
             Shortening, batch, goal, budget, details=preference, most=_MOST_SHORTENING
@@ -68,7 +67,7 @@ def _most_flow(batch: Batch, gap: float, budget: Budget, guess: Guess) -> Soluti
     if not close_call.reached(np.asarray(fit.value), np.asarray(fit.bound)).all():
         fit = prove(LeastMlu, batch, close_call, budget, (fit.shares, fit.prices))
     fits = np.asarray(fit.value) <= 1 + min(_FITS, gap)
-    shares, prices = np.asarray(fit.shares), np.zeros(fit.prices.shape)
+    shares, prices = np.asarray(fit.shares), batch.no_prices
     if not fits.all():
         flow = prove(MostFlow, batch, Goal(np.where(fits, np.inf, gap)), budget, guess)
         if not fits.any():

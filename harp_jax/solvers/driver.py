@@ -6,7 +6,7 @@ Call everything here under `jax.enable_x64`.
 import dataclasses
 import functools
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from harp_jax.compilation import map_batch, on_cpu, outer_jit
-from harp_jax.objectives import Objective
-from harp_jax.problem import Problem, cast
+from harp_jax.problem import cast
+from harp_jax.solution import Batch, Solution
 from harp_jax.solvers import pdhg
 from harp_jax.solvers.programs import Task
 
@@ -23,22 +23,7 @@ from harp_jax.solvers.programs import Task
 _FLOAT32_GAP = 2e-5
 _FLOAT32_ITERATIONS = 2_000
 
-
-class Batch(NamedTuple):
-    """Several matrices on one network."""
-
-    network: Problem  # Its own demands are not used.
-    demands: jax.Array  # [batch, P]
-
-
-class Solution(NamedTuple):
-    """Each field has a leading batch axis. Values and bounds have the objective's sign."""
-
-    shares: jax.Array  # [batch, K, P]
-    loads: jax.Array  # [batch, E]
-    value: jax.Array
-    prices: jax.Array  # [batch, E]
-    bound: jax.Array
+Guess = tuple[ArrayLike, ArrayLike] | None  # [batch, K, P] shares and [batch, E] prices.
 
 
 @dataclasses.dataclass
@@ -59,7 +44,7 @@ def prove(
     batch: Batch,
     goal: pdhg.Goal,
     budget: Budget,
-    guess: tuple[ArrayLike, ArrayLike] | None = None,
+    guess: Guess = None,
 ) -> Solution:
     """Solves to the goal, or as near as the budget allows, from a guess at shares and prices."""
     gap = np.asarray(goal.gap)
@@ -79,7 +64,7 @@ def iterate(
     batch: Batch,
     goal: pdhg.Goal,
     budget: Budget,
-    guess: tuple[ArrayLike, ArrayLike] | None = None,
+    guess: Guess = None,
     *,
     details: Any = None,
     most: float = np.inf,
@@ -100,20 +85,6 @@ def iterate(
         if budget.out_of_time or ((iterations < limits) | (limits == allowed)).all():
             budget.iterations = budget.iterations + iterations
             return solution
-
-
-@functools.partial(outer_jit, static_argnums=0)
-def assess(objective: Objective, batch: Batch, shares: jax.Array, prices: jax.Array) -> Solution:
-    """Makes any shares feasible, and finds their exact value and what the prices prove."""
-
-    def one(demands: jax.Array, shares: jax.Array, prices: jax.Array) -> Solution:
-        problem = batch.network.with_demands(demands)
-        shares = objective.feasible(problem, shares.astype(demands.dtype))
-        value, bound = objective.value(problem, shares), objective.bound(problem, prices)
-        sign = objective.sign
-        return Solution(shares, problem.loads(shares), sign * value, prices, sign * bound)
-
-    return map_batch(one, batch.demands, shares, prices)
 
 
 @functools.partial(outer_jit, static_argnums=(0, 1))

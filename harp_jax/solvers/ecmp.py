@@ -29,9 +29,10 @@ class NextHops(NamedTuple):
 
 class Flow(NamedTuple):
     loads: np.ndarray  # [links]
-    admitted: np.ndarray  # [nodes, nodes] The share of each demand that arrives.
+    routable: np.ndarray  # [nodes, nodes]
+    value: float
     prices: np.ndarray  # [links]
-    bound: float  # An MLU, or an amount of traffic.
+    bound: float
 
 
 def next_hops(network: Network, capacities: np.ndarray, metric: str) -> NextHops:
@@ -69,24 +70,27 @@ def route_unlisted(
     by_name = np.ix_(*[np.argsort(ranks)] * 2)
     demands, capacity = matrix[by_name].T * (hops.fanout > 0), capacities[original]
     loads, admitted = _spread(hops, demands, np.ones(len(original)), np.ones(1))
-    utilization = loads / capacity
+    utilization, total = loads / capacity, matrix.sum()
+    value = utilization.max(initial=0)
     if objective.may_drop_demand:
         fits = 1 / np.maximum(utilization, 1)
         loads, admitted = _spread(hops, demands, fits, np.unique(np.append(fits, 1)))
+        value = (demands * admitted).sum() / total if total else 1
         candidates = [1.0 * (utilization > level) for level in (np.inf, 4, 2, 1)]
     else:
-        relative = utilization / (utilization.max(initial=0) or 1)
+        relative = utilization / (value or 1)
         candidates = [np.exp(sharpness * (relative - 1)) / capacity for sharpness in _SHARPNESS]
 
     def bound(prices: np.ndarray) -> float:
         cheapest, worth = _cheapest(hops, prices), capacity @ prices
         if objective.may_drop_demand:
-            return worth + (demands * np.maximum(1 - cheapest, 0)).sum()
+            return (worth + (demands * np.maximum(1 - cheapest, 0)).sum()) / total if total else 1
         return (demands * cheapest).sum() / (worth or 1)
 
     best = max(candidates, key=lambda prices: objective.sign * bound(prices))
     all_loads, all_prices = (np.bincount(original, x, network.num_links) for x in (loads, best))
-    return Flow(all_loads, admitted.T[np.ix_(ranks, ranks)], all_prices, bound(best))
+    routable = hops.fanout.T[np.ix_(ranks, ranks)] > 0
+    return Flow(all_loads, routable, float(value), all_prices, float(bound(best)))
 
 
 @kernel

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from harp_jax.objectives import MAX_FLOW, MLU, Objective, cheapest
 from harp_jax.problem import Problem, ratio
+from harp_jax.solution import assess_one
 from harp_jax.solvers import pdhg
 from harp_jax.solvers.projections import descend_shares, unit_prices
 from harp_jax.tunnels.operators import bottleneck, peak
@@ -162,6 +163,5 @@ def solve(
 def _exact(
     objective: Objective, problem: Problem, shares: jax.Array, prices: jax.Array
 ) -> pdhg.Answer:
-    shares = objective.feasible(problem, shares)
-    value, bound = objective.value(problem, shares), objective.bound(problem, prices)
-    return pdhg.Answer(shares, prices, objective.sign * value, objective.sign * bound)
+    exact = assess_one(objective, problem, shares, prices)
+    return pdhg.Answer(*map(jnp.asarray, (exact.shares, prices, exact.value, exact.bound)))

@@ -31,7 +31,7 @@ def descend_shares(
         least = jnp.where(steps > 0, gradient, jnp.finfo(steps.dtype).max).min(0, keepdims=True)
         gradient = jnp.maximum(gradient - least, 0)
     empties_at = unfused(ratio(shares, steps) - gradient)
-    # A slot keeps a share if, at the level that empties it, the others would not yet fill the total.
+    # A slot keeps a share if, at the level that empties it, the others do not fill the total.
     others = steps[:, None] * jnp.maximum(empties_at[:, None] - empties_at[None], 0)
     kept = unfused(jnp.where(_sum_peers(others, groups) <= total, steps, 0))
     level = ratio(group_sums(kept * empties_at, groups) - total, group_sums(kept, groups))

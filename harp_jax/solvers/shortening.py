@@ -8,6 +8,7 @@ full links that they cross, and each group keeps its total.
 
 from typing import NamedTuple, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -19,11 +20,11 @@ from harp_jax.tunnels.operators import cost
 
 
 class Preference(NamedTuple):
-    reference: jax.Array  # [K, P] The shares to improve on. Each pair keeps their sum.
-    limit: jax.Array  # The utilization that no link may be raised above.
-    margin: jax.Array  # How far below a limit to aim, as a share of it.
-    lengths: jax.Array  # [E] The cost of a unit of traffic on each link.
-    overload_cost: jax.Array  # The cost of a unit of traffic above a link's capacity.
+    reference: chex.Array  # [K, P] The shares to improve on. Each pair keeps their sum.
+    limit: chex.Array  # The utilization that no link may be raised above.
+    margin: chex.Array  # How far below a limit to aim, as a share of it.
+    lengths: chex.Array  # [E] The cost of a unit of traffic on each link.
+    overload_cost: chex.Array  # The cost of a unit of traffic above a link's capacity.
 
 
 class Shortening(Task):
@@ -43,7 +44,7 @@ class Shortening(Task):
     @classmethod
     def create(cls, problem: Problem, details: Preference | None = None) -> Self:
         assert details is not None
-        reference, limit, margin, lengths, overload_cost = details
+        reference, limit, margin, lengths, overload_cost = map(jnp.asarray, details)
         problem = problem.in_units(problem.demands.max(), problem.demands.max())
         limits, loads = problem.capacities * limit, problem.loads(reference)
         aim = limits * (1 - margin)

@@ -76,9 +76,9 @@ def build_table(tunnels: Tunnels) -> Table:
     base = pad_runs(links, halves.starts, halves.hops, bucket(width, bits=3), -1)
     base = padded_to(base.T, size, -1)
     base = np.where(base < 0, _NOWHERE, base)
-    return jax.device_put(Table(hops, tuple(cuts), base, bucket(network.num_links)))
+    return Table(jax.device_put(hops), tuple(cuts), jax.device_put(base), bucket(network.num_links))
 
 
 def _cut(halves: Halves, size: int) -> Cut:
     ids = padded_to(np.where(halves.ids < 0, _NOWHERE, halves.ids), size, _NOWHERE)
-    return jax.device_put(Cut(ids[0, :, None], ids[1, :, None], padded_to(halves.first_hops, size)))
+    return Cut(*jax.device_put([*ids[:, :, None], padded_to(halves.first_hops, size)]))

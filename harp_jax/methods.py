@@ -1,0 +1,232 @@
+"""Each method, prepared for one set of capacities, as a way from matrices to routings."""
+
+import abc
+import functools
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from harp_jax.compilation import batch_size, outer_jit
+from harp_jax.errors import InputError
+from harp_jax.models.inference import TrainedHarp
+from harp_jax.network import Network
+from harp_jax.objectives import Objective
+from harp_jax.problem import Problem, link_values, pair_demands
+from harp_jax.routing import Proof, Routing
+from harp_jax.solution import Batch, Solution, assess
+from harp_jax.solvers import ecmp, lp
+from harp_jax.solvers.auto import solve_auto
+from harp_jax.solvers.driver import Budget, Guess, prove
+from harp_jax.solvers.pdhg import Goal
+from harp_jax.solvers.programs import TASKS
+from harp_jax.tunnels.paths import Tunnels
+from harp_jax.tunnels.table import Table, build_table, padded_to
+
+_create_problem = outer_jit(Problem.create)
+
+
+class Settings(NamedTuple):
+    network: Network
+    method: str
+    objective: Objective
+    gap: float
+    max_iterations: int
+    time_limit: float  # For each matrix.
+    lengths: np.ndarray | None  # [E] Given where short paths are preferred.
+    model: TrainedHarp | None
+
+    def budget(self, matrices: int) -> Budget:
+        return Budget(self.max_iterations, time.monotonic() + matrices * self.time_limit)
+
+
+class Method(abc.ABC):
+    batch_size = 1
+
+    def __init__(self, settings: Settings, capacities: np.ndarray) -> None:
+        self.settings, self.capacities = settings, capacities
+        self._routing = functools.partial(
+            Routing, settings.network, settings.objective.name, settings.method, capacities
+        )
+
+    @abc.abstractmethod
+    def route(self, matrices: np.ndarray, size: int, start: Routing | None) -> Iterator[Routing]:
+        """Routes up to `size` matrices with zero diagonals. Each new size compiles."""
+
+
+class OverTunnels(Method):
+    """A method that splits demands over listed tunnels."""
+
+    def __init__(
+        self, settings: Settings, capacities: np.ndarray, tunnels: Tunnels, table: Table
+    ) -> None:
+        super().__init__(settings, capacities)
+        self.tunnels, self.batch_size = tunnels, batch_size(table.hops.size)
+        with jax.enable_x64():
+            self._problem = _create_problem(
+                table, link_values(capacities), np.zeros(table.shape[1])
+            )
+        self._routable = np.zeros((settings.network.num_nodes,) * 2, bool)
+        live = np.asarray(self._problem.live)[:, : tunnels.num_pairs]
+        self._routable[tuple(tunnels.pairs.T)] = live.any(0)
+
+    @abc.abstractmethod
+    def solve(self, batch: Batch, budget: Budget, start: Routing | None) -> Solution: ...
+
+    def prover(self, batch: Batch, solution: Solution) -> Callable[[], Solution]:
+        """Where the prices and bounds come from."""
+        return lambda: solution
+
+    def status(self, value: float, bound: float, budget: Budget) -> str:
+        return "unrefined"
+
+    def route(self, matrices: np.ndarray, size: int, start: Routing | None) -> Iterator[Routing]:
+        links, budget = len(self.capacities), self.settings.budget(len(matrices))
+        # A short batch is filled up with empty matrices, which need no iterations.
+        demands = padded_to(pair_demands(self.tunnels, matrices).T, size).T
+        with jax.enable_x64():
+            batch = Batch(self._problem, demands)
+            solution = Solution(*map(np.asarray, self.solve(batch, budget, start)))
+        proven, iterations = self.prover(batch, solution), np.broadcast_to(budget.iterations, size)
+
+        def proof(index: int, scale: float) -> Proof:
+            prices, bound = np.asarray(proven().prices), np.asarray(proven().bound)
+            return Proof(prices[index, :links], abs(float(bound[index])) * scale)
+
+        for index, matrix in enumerate(matrices):
+            value, bound, scale = float(solution.value[index]), float(solution.bound[index]), 1.0
+            if self.settings.objective.may_drop_demand and matrix.any():
+                # A problem knows only the demand that has a tunnel; the rest is unsatisfied.
+                scale = float(np.where(self._routable, matrix, 0).sum() / matrix.sum())
+            yield self._routing(
+                demands=matrix,
+                routable=self._routable,
+                tunnels=self.tunnels,
+                splits=np.asarray(solution.shares)[index].T[: self.tunnels.num_pairs],
+                loads=np.asarray(solution.loads)[index, :links],
+                value=abs(value) * scale,
+                status=self.status(value, bound, budget),
+                iterations=int(iterations[index]),
+                prove=functools.partial(proof, index, scale),
+            )
+
+
+class Refined(OverTunnels):
+    """`auto` and `pdhg`."""
+
+    def solve(self, batch: Batch, budget: Budget, start: Routing | None) -> Solution:
+        settings, guess = self.settings, self._guess(batch, start)
+        if settings.method == "auto":
+            return solve_auto(
+                settings.objective, batch, settings.gap, budget, guess, settings.lengths
+            )
+        return prove(TASKS[settings.objective], batch, Goal(settings.gap), budget, guess)
+
+    def status(self, value: float, bound: float, budget: Budget) -> str:
+        if Goal(self.settings.gap).reached(value, bound):
+            return "proven"
+        return "time_limit" if budget.out_of_time else "iteration_limit"
+
+    def _guess(self, batch: Batch, start: Routing | None) -> Guess:
+        if start is None:
+            model = self.settings.model
+            return None if model is None else (model.solve(batch).shares, batch.no_prices)
+        shapes = self.tunnels.hops.shape, self.capacities.shape
+        if start.splits is None or (start.splits.shape, start.loads.shape) != shapes:
+            raise InputError("the routing to start from has other tunnels; leave it out")
+        return _for_each(batch, start.splits), link_values(start.prices) + batch.no_prices
+
+
+class LinearProgram(OverTunnels):
+    """`scs` and `highs`."""
+
+    def __init__(
+        self, settings: Settings, capacities: np.ndarray, tunnels: Tunnels, table: Table
+    ) -> None:
+        super().__init__(settings, capacities, tunnels, table)
+        self.batch_size = 1
+
+    def solve(self, batch: Batch, budget: Budget, start: Routing | None) -> Solution:
+        objective, demands = self.settings.objective, batch.demands[0, : self.tunnels.num_pairs]
+        program = lp.build_program(self.tunnels, objective, self.capacities, demands)
+        splits, prices = lp.solve_program(program, objective, self.settings.method)
+        return assess(objective, batch, _for_each(batch, splits), link_values(prices[None]))
+
+
+class Unpriced(OverTunnels):
+    """A method that has no prices of its own borrows PDHG's, but only when they are asked for."""
+
+    def prover(self, batch: Batch, solution: Solution) -> Callable[[], Solution]:
+        settings = self.settings
+
+        @functools.cache
+        def proven() -> Solution:
+            budget = settings.budget(len(batch.demands))
+            with jax.enable_x64():
+                return prove(TASKS[settings.objective], batch, Goal(settings.gap), budget)
+
+        return proven
+
+
+class Model(Unpriced):
+    def solve(self, batch: Batch, budget: Budget, start: Routing | None) -> Solution:
+        assert self.settings.model is not None
+        return self.settings.model.solve(batch)
+
+
+class ListedEcmp(Unpriced):
+    def __init__(
+        self, settings: Settings, capacities: np.ndarray, paths: Tunnels, splits: np.ndarray
+    ) -> None:
+        super().__init__(settings, capacities, paths, build_table(paths))
+        self._splits = splits
+
+    def solve(self, batch: Batch, budget: Budget, start: Routing | None) -> Solution:
+        return assess(self.settings.objective, batch, _for_each(batch, self._splits))
+
+
+class UnlistedEcmp(Method):
+    def __init__(self, settings: Settings, capacities: np.ndarray, hops: ecmp.NextHops) -> None:
+        super().__init__(settings, capacities)
+        self._hops = hops
+
+    def route(self, matrices: np.ndarray, size: int, start: Routing | None) -> Iterator[Routing]:
+        network, objective = self.settings.network, self.settings.objective
+        for matrix in matrices:
+            flow = ecmp.route_unlisted(network, self._hops, objective, self.capacities, matrix)
+            yield self._routing(
+                demands=matrix,
+                routable=flow.routable,
+                tunnels=None,
+                splits=None,
+                loads=flow.loads,
+                value=flow.value,
+                status="unrefined",
+                iterations=0,
+                prove=functools.partial(Proof, flow.prices, flow.bound),
+            )
+
+
+OVER_TUNNELS: dict[str, type[OverTunnels]] = {
+    "auto": Refined,
+    "pdhg": Refined,
+    "harp": Model,
+    "scs": LinearProgram,
+    "highs": LinearProgram,
+}
+
+
+def prepare_ecmp(settings: Settings, capacities: np.ndarray, metric: str) -> Method:
+    hops = ecmp.next_hops(settings.network, capacities, metric)
+    listed = ecmp.list_paths(settings.network, hops, metric)
+    if listed is None:
+        return UnlistedEcmp(settings, capacities, hops)
+    return ListedEcmp(settings, capacities, *listed)
+
+
+def _for_each(batch: Batch, splits: np.ndarray) -> np.ndarray:
+    """[pairs, K] -> [batch, K, P]"""
+    size, pairs = batch.demands.shape
+    return np.repeat(padded_to(splits.T, pairs)[None], size, axis=0)

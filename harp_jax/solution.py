@@ -1,0 +1,59 @@
+"""What methods are given and return, and the exact check of any shares and prices."""
+
+import functools
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from harp_jax.compilation import map_batch, outer_jit
+from harp_jax.objectives import Objective
+from harp_jax.problem import Problem
+
+
+class Batch(NamedTuple):
+    """Several matrices on one network."""
+
+    network: Problem  # Its own demands are not used.
+    demands: np.ndarray  # [batch, P]
+
+    @property
+    def no_prices(self) -> np.ndarray:
+        return np.zeros((len(self.demands), len(self.network.capacities)))
+
+
+class Solution(NamedTuple):
+    """Each field has a leading batch axis. Values and bounds have the objective's sign."""
+
+    shares: chex.Array  # [batch, K, P]
+    loads: chex.Array  # [batch, E]
+    value: chex.Array
+    prices: chex.Array  # [batch, E]
+    bound: chex.Array
+
+
+def assess_one(
+    objective: Objective, problem: Problem, shares: jax.Array, prices: jax.Array | None = None
+) -> Solution:
+    """Makes any shares feasible, and finds their value and what the prices, if any, prove."""
+    shares = objective.feasible(problem, shares.astype(problem.demands.dtype))
+    value = objective.sign * objective.value(problem, shares)
+    if prices is None:
+        prices, bound = jnp.zeros_like(problem.capacities), jnp.full_like(value, -jnp.inf)
+    else:
+        bound = objective.sign * objective.bound(problem, prices)
+    return Solution(shares, problem.loads(shares), value, prices, bound)
+
+
+@functools.partial(outer_jit, static_argnums=0)
+def assess(
+    objective: Objective, batch: Batch, shares: jax.Array, prices: jax.Array | None = None
+) -> Solution:
+    """`assess_one` over a batch. It is exact under `jax.enable_x64`."""
+
+    def one(demands: jax.Array, shares: jax.Array, prices: jax.Array | None) -> Solution:
+        return assess_one(objective, batch.network.with_demands(demands), shares, prices)
+
+    return map_batch(one, batch.demands, shares, prices)
