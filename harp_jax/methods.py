@@ -79,7 +79,7 @@ class OverTunnels(Method):
         """Where the prices and bounds come from."""
         return lambda: solution
 
-    def status(self, value: float, bound: float, budget: Budget) -> str:
+    def status(self, value: float, bound: float, iterations: int, budget: Budget) -> str:
         return "unrefined"
 
     def route(self, matrices: np.ndarray, size: int, start: Routing | None) -> Iterator[Routing]:
@@ -107,7 +107,7 @@ class OverTunnels(Method):
                 splits=np.asarray(solution.shares)[index].T[: self.tunnels.num_pairs],
                 loads=np.asarray(solution.loads)[index, :links],
                 value=abs(value) * scale,
-                status=self.status(value, bound, budget),
+                status=self.status(value, bound, iterations[index], budget),
                 iterations=int(iterations[index]),
                 prove=functools.partial(proof, index, scale),
             )
@@ -124,10 +124,12 @@ class Refined(OverTunnels):
             )
         return prove(TASKS[settings.objective], batch, Goal(settings.gap), budget, guess)
 
-    def status(self, value: float, bound: float, budget: Budget) -> str:
+    def status(self, value: float, bound: float, iterations: int, budget: Budget) -> str:
         if Goal(self.settings.gap).reached(value, bound):
             return "proven"
-        return "time_limit" if budget.out_of_time else "iteration_limit"
+        if iterations >= budget.max_iterations:
+            return "iteration_limit"
+        return "time_limit" if budget.out_of_time else "precision_limit"
 
     def _guess(self, batch: Batch, start: Routing | None) -> Guess:
         if start is None:

@@ -37,8 +37,8 @@ class Objective(abc.ABC):
 
     def loss(self, problem: Problem, shares: jax.Array) -> jax.Array:
         """The log of value over optimal, up to a constant, so training needs no optimum."""
-        value = self.value(problem, shares)
-        return self.sign * jnp.log(jnp.where(value > 0, value, 1))
+        value = jnp.where(problem.demands.any(), self.value(problem, shares), 1)
+        return self.sign * jnp.log(jnp.maximum(value, jnp.finfo(value.dtype).tiny))
 
 
 class MaxLinkUtilization(Objective):

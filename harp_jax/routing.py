@@ -33,8 +33,8 @@ class Routing:
         splits: [pairs, K] Each tunnel's share of its pair's demand, in the order of `tunnels`.
         loads: [links] The traffic on each link.
         value: The maximum link utilization, or the satisfied share of all demand.
-        status: `proven` within the gap asked for, or stopped by its `iteration_limit` or
-            `time_limit`; `unrefined` for a method that is given no gap.
+        status: `proven` within the gap asked for, or stopped by its `iteration_limit`,
+            `time_limit` or `precision_limit`; `unrefined` for a method that is given no gap.
         iterations: How many PDHG iterations found it.
         prove: Finds the prices. A method that has none of its own pays for them when first asked.
     """

@@ -236,3 +236,16 @@ def test_the_step_on_prices_equals_a_root_search(seed):
     np.testing.assert_allclose(
         jax.jit(unit_prices)(prices, steps, capacities), at(level), atol=1e-5
     )
+
+
+@objectives
+def test_numbers_too_far_apart_to_prove_still_get_a_true_answer(tunnels, objective):
+    network, random = tunnels.network, np.random.default_rng(0)
+    router = harp.Router(network, tunnels, "auto", objective, max_iterations=400)
+    for _ in range(5):
+        capacities = 10 ** random.uniform(-99, 99, network.num_links)
+        demands = 10 ** random.uniform(-99, 99, (10, 10)) * (1 - np.eye(10))
+        routing = router.route(demands, capacities=capacities)
+        audit(routing.to_dict(), network, demands, capacities)
+        assert (routing.status == "proven") == (routing.gap is not None and routing.gap <= 1e-3)
+        assert routing.status != "iteration_limit" or routing.iterations >= 400

@@ -13,8 +13,8 @@ from cases import audit, optimum, random_demands
 import harp_jax as harp
 from harp_jax.training import loop
 
-SMALL = harp.HarpConfig(gcn_layers=1, attention_layers=1, rau_steps=3)
-CONFIG = harp.TrainConfig(SMALL, steps=120, batch_size=6, learning_rate=0.02, validate_every=30)
+SMALL = harp.HarpConfig(gcn_layers=2, attention_layers=1)
+CONFIG = harp.TrainConfig(SMALL, steps=900, batch_size=6, learning_rate=0.02, validate_every=60)
 
 
 def task():
@@ -156,3 +156,25 @@ def test_four_devices_train_as_one_does(tmp_path):
     assert devices == 4
     assert np.abs(one).max() > 1e-3
     np.testing.assert_allclose(four, one, atol=1e-6)
+
+
+def test_the_code_for_accelerators_gives_the_same_answers(trained, tmp_path, monkeypatch):
+    """It differs in its batches and barriers, all of which a CPU can run too."""
+    tunnels, series = task()
+
+    def results(workdir):
+        config = dataclasses.replace(CONFIG, steps=2, learning_rate=1e-4)
+        routers = [
+            harp.Router(tunnels.network, tunnels, x, checkpoint=trained[0])
+            for x in ("harp", "auto")
+        ]
+        values = [router.route(series[:3]).value for router in routers]
+        return np.append(values, harp.train(config, tunnels, series, workdir).best_value)
+
+    expected = results(tmp_path / "cpu")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    jax.clear_caches()
+    try:
+        np.testing.assert_allclose(results(tmp_path / "gpu"), expected, 1e-3)
+    finally:
+        jax.clear_caches()

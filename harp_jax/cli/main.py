@@ -25,6 +25,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"harp: {error}", file=sys.stderr)
         return 2
+    except MemoryError:
+        print("harp: out of memory; use fewer tunnels or matrices", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
     return 0
