@@ -14,7 +14,7 @@ from harp_jax.solvers.pdhg import Goal
 from harp_jax.solvers.programs import LeastMlu, MostFlow
 from harp_jax.solvers.shortening import Preference, Shortening
 
-_LENGTH_GAP = 0.015
+_LENGTH_GAP = 0.019
 _OVERLOAD_GAP = 1e-3
 _MOST_SHORTENING = 1_000
 # An optimal MLU this near to 1 counts as demand that fits.
@@ -45,9 +45,12 @@ def solve_auto(
     margin = each * np.clip(gap / 4, 1e-4, 1e-3)
 
     def improve(preference: Preference, gaps: ArrayLike) -> chex.Array:
-        goal = Goal(np.asarray(gaps), good_value=0.0)
+        goal, guess = (
+            Goal(np.asarray(gaps), good_value=0.0),
+            (preference.reference, solution.prices),
+        )
         return iterate(
-            Shortening, batch, goal, budget, details=preference, most=_MOST_SHORTENING
+            Shortening, batch, goal, budget, guess, details=preference, most=_MOST_SHORTENING
         ).shares
 
     shares, lengths = solution.shares, np.outer(each, lengths)

@@ -30,7 +30,7 @@ class Task(pdhg.Program):
         self, problem: Problem, shares: jax.Array, prices: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """Turns shares and prices of the user's problem into the program's."""
-        return shares, prices
+        return shares, ratio(prices, prices.max())
 
 
 class LeastMlu(Task):
@@ -39,11 +39,6 @@ class LeastMlu(Task):
     @classmethod
     def create(cls, problem: Problem, details: None = None) -> Self:
         return cls(MLU.normalized(problem), ratio(problem.demands.max(), problem.capacities.max()))
-
-    def guess(
-        self, problem: Problem, shares: jax.Array, prices: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        return shares, ratio(prices, prices.max())
 
     def start(self, shares: jax.Array, prices: jax.Array) -> tuple[jax.Array, jax.Array]:
         problem, capacities = self.problem, self.problem.capacities

@@ -6,6 +6,7 @@ already fills, so traffic never moves onto or off such a link: a pair's tunnels 
 full links that they cross, and each group keeps its total.
 """
 
+import functools
 from typing import NamedTuple, Self
 
 import chex
@@ -36,6 +37,7 @@ class Shortening(Task):
     totals: jax.Array  # [K, P] The sum of each slot's group.
     lengths: jax.Array  # [K, P]
     open_links: jax.Array  # [E] Whether traffic may move onto and off the link.
+    any_full: jax.Array
     aim: jax.Array  # [E]
     overload_from: jax.Array  # [E]
     overload_cost: jax.Array
@@ -60,6 +62,7 @@ class Shortening(Task):
             totals=group_sums(reference, groups),
             lengths=cost(problem.table, lengths),
             open_links=~full & (limits > 0),
+            any_full=full.any(),
             aim=aim,
             # Four margins leave these links open when their paths are shortened next.
             overload_from=jnp.minimum(problem.capacities * (1 - 4 * margin), aim),
@@ -68,11 +71,18 @@ class Shortening(Task):
         )
 
     def start(self, shares: jax.Array, prices: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return self.reference, jnp.zeros_like(prices)
+        # The links that set the MLU will need prices worth a detour, which is about a path long.
+        live = self.problem.live
+        detour = ratio(jnp.where(live, self.lengths, 0).sum(), live.sum().astype(prices.dtype))
+        return self.reference, jnp.where(self.open_links, 1.5 * detour * prices, 0)
 
     def move_shares(self, shares: jax.Array, paid: jax.Array, steps: jax.Array) -> jax.Array:
-        gradient = paid + self.lengths
-        return descend_shares(shares, gradient, steps, total=self.totals, groups=self.groups)
+        descend = functools.partial(descend_shares, shares, paid + self.lengths, steps)
+        return jax.lax.cond(
+            self.any_full,
+            lambda: descend(total=self.totals, groups=self.groups),
+            lambda: descend(total=self.totals[:1]),  # The same step, at half the cost.
+        )
 
     def move_prices(self, prices: jax.Array, steps: jax.Array) -> jax.Array:
         overloaded = jnp.clip(prices - steps * self.overload_from, 0, self.overload_cost)

@@ -40,10 +40,13 @@ def loads(table: Table, flows: jax.Array) -> jax.Array:
     flows = flows.ravel()
     sizes = [len(cut.first_hops) for cut in table.cuts[1:]] + [table.base.shape[1]]
     for cut, size in zip(table.cuts, sizes, strict=True):
-        halves = jnp.zeros(size, flows.dtype)
+        # Neighbours often share a half. Taking turns over several sums, they need not wait.
+        sums = 4 if len(flows) > 10 * size else 1
+        halves, turn = jnp.zeros(size * sums, flows.dtype), jnp.arange(len(flows), dtype=jnp.int32)
         for half in (cut.first, cut.second):
-            halves = jax.lax.scatter_add(halves, half, flows, _SCATTER, mode="drop")
-        flows = halves
+            places = half * sums + (turn & (sums - 1))[:, None]
+            halves = jax.lax.scatter_add(halves, places, flows, _SCATTER, mode="drop")
+        flows = halves.reshape(size, sums).sum(1)
     on_links = jnp.zeros(table.num_links, flows.dtype)
     return on_links.at[table.base].add(jnp.broadcast_to(flows, table.base.shape), mode="drop")
 

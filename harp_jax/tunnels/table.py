@@ -15,7 +15,7 @@ from harp_jax.tunnels.segments import Halves, cut_in_two
 
 # What one more level costs in kernel launches, counted in table cells.
 _LEVEL_OVERHEAD = 1_000
-_NOWHERE = 2**30
+_NOWHERE = 2**28
 
 
 class Cut(struct.PyTreeNode):
