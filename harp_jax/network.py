@@ -185,6 +185,10 @@ class Network:
             )
         return demands
 
+    def checked_series(self, demands: ArrayLike) -> np.ndarray:
+        """Like `checked_demands`, but a single matrix becomes a series of one."""
+        return self.checked_demands(demands).reshape(-1, self.num_nodes, self.num_nodes)
+
     def _per_link(self, values: ArrayLike, what: str) -> np.ndarray:
         values = np.array(values, np.float64)
         if values.shape != (self.num_links,):

@@ -103,8 +103,7 @@ class Router:
         self, series: ArrayLike, *, capacities: ArrayLike | None = None
     ) -> Iterator[Routing]:
         """Like `route` on a stack, but holds only one batch in memory."""
-        series = self.network.checked_demands(series)
-        return self._route(series.reshape(-1, *series.shape[-2:]), capacities, None)
+        return self._route(self.network.checked_series(series), capacities, None)
 
     def _route(
         self, stack: np.ndarray, capacities: ArrayLike | None, start: Routing | None

@@ -46,7 +46,7 @@ def evaluate(
     if len({(id(router.tunnels), router.objective) for router in routers}) != 1:
         raise InputError("give one or more routers, all with the same tunnels and objective")
     first = routers[0]
-    series = first.network.checked_demands(series).reshape(-1, *np.shape(series)[-2:])
+    series = first.network.checked_series(series)
 
     def measure(router: Router, label: str, *fields: str) -> tuple[np.ndarray, float]:
         rows, began = [], time.perf_counter()

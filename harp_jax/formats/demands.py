@@ -49,7 +49,7 @@ def _read_file(path: Path, network: Network) -> tuple[np.ndarray, np.ndarray | N
         demands = arrays["demands"]
         if "nodes" in arrays:
             demands = _in_network_order(demands, arrays["nodes"], network)
-        demands = network.checked_demands(demands).reshape(-1, *demands.shape[-2:])
+        demands = network.checked_series(demands)
         times = arrays.get("timestamps")
         return demands, None if times is None else _checked_times(times, len(demands))
 

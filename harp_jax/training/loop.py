@@ -68,7 +68,7 @@ def train(
     """
     network, objective = tunnels.network, BY_NAME[config.model.objective]
     check_objective(objective.name, network.capacity_origin)
-    series = network.checked_demands(series).reshape(-1, *np.shape(series)[-2:])
+    series = network.checked_series(series)
     if len(series) < LEAST_MATRICES:
         raise InputError(
             f"training needs {LEAST_MATRICES} or more matrices, and has {len(series)}; "
