@@ -30,6 +30,21 @@ def unfused(x: jax.Array) -> jax.Array:
     return x.at[np.full(2, len(x))].add(0, mode="drop")
 
 
+@jax.custom_jvp
+def unfused_gradient(x: jax.Array) -> jax.Array:
+    """Returns `x`, and does for its gradient what `unfused` does for a value."""
+    return x
+
+
+@unfused_gradient.defjvp
+def _unfused_tangent(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    # Unlike a scatter that adds, one that multiplies is still there once it is transposed.
+    nowhere = len(tangents[0]) + np.arange(2)
+    return primals[0], tangents[0].at[nowhere].multiply(1, mode="drop", unique_indices=True)
+
+
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 

@@ -7,7 +7,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from harp_jax.compilation import unfused
+from harp_jax.compilation import unfused, unfused_gradient
 from harp_jax.network import MAX_NODES
 from harp_jax.tunnels.table import Cut, Table
 
@@ -37,7 +37,7 @@ def peak(table: Table, link_values: jax.Array) -> jax.Array:
 def loads(table: Table, flows: jax.Array) -> jax.Array:
     """[K, P] -> [E] Adds tunnel flows onto links: the transpose of `cost`."""
     chex.assert_shape(flows, table.shape)
-    flows = flows.ravel()
+    flows = unfused_gradient(flows.ravel())
     sizes = [len(cut.first_hops) for cut in table.cuts[1:]] + [table.base.shape[1]]
     for cut, size in zip(table.cuts, sizes, strict=True):
         # Neighbours often share a half. Taking turns over several sums, they need not wait.
@@ -46,9 +46,10 @@ def loads(table: Table, flows: jax.Array) -> jax.Array:
         for half in (cut.first, cut.second):
             places = half * sums + (turn & (sums - 1))[:, None]
             halves = jax.lax.scatter_add(halves, places, flows, _SCATTER, mode="drop")
-        flows = halves.reshape(size, sums).sum(1)
+        flows = unfused_gradient(halves.reshape(size, sums).sum(1))
     on_links = jnp.zeros(table.num_links, flows.dtype)
-    return on_links.at[table.base].add(jnp.broadcast_to(flows, table.base.shape), mode="drop")
+    flows = jnp.broadcast_to(flows, table.base.shape)
+    return unfused_gradient(on_links.at[table.base].add(flows, mode="drop"))
 
 
 def bottleneck(
