@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from benchmarks.measure import cold_and_warm
+from benchmarks.measure import cold_and_warm, timed
+
+_PATIENCE = 30  # Seconds. Warming up cannot matter to a call that takes longer.
 
 
 def main(checkout: str, case_path: str) -> None:
@@ -67,10 +69,14 @@ def main(checkout: str, case_path: str) -> None:
     for name, dynamic in [("new capacities, ms", 1), ("new matrix, ms", 0)]:
         settings.mode, settings.dynamic = "test", dynamic
         with torch.no_grad():
+            _, seconds[name] = timed(lambda: forward(demands).cpu())
+            if seconds[name] > _PATIENCE:
+                break
             _, seconds[name] = cold_and_warm(lambda: forward(demands).cpu())
-    settings.mode = "train"
-    model.train()
-    _, seconds["training step, ms"] = cold_and_warm(update)
+    if case["batch"]:
+        settings.mode = "train"
+        model.train()
+        _, seconds["training step, ms"] = cold_and_warm(update)
     print(json.dumps({name: 1e3 * value for name, value in seconds.items()}))
 
 

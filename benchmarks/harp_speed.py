@@ -1,4 +1,4 @@
-"""HARP as published, through `Router.route` and the training step. Weights do not affect speed.
+"""HARP's presets, through `Router.route` and the training step.
 
 With --peer_python and --peer_checkout it times the authors' PyTorch code in the same run.
 """
@@ -17,30 +17,38 @@ from absl import app, flags
 import harp_jax as harp
 from benchmarks import instances, measure
 from harp_jax.checkpoint import save_model
+from harp_jax.models.base import ModelConfig
 from harp_jax.training.loop import build_optimizer
-from harp_jax.training.step import TrainState, compile_step
+from harp_jax.training.step import Trainer, TrainState
 
 _DATA = flags.DEFINE_string("data", "../shared/data", "Holds NETWORK/topology.json.")
 _NETWORKS = flags.DEFINE_list("networks", "abilene,geant,uscarrier,kdl", "Which to time.")
+_PRESETS = flags.DEFINE_list("presets", "transfer,paper", "Which to time.")
+_TRAINING = flags.DEFINE_bool("training", True, "Whether to time the training step too.")
 _PEER_PYTHON = flags.DEFINE_string("peer_python", None, "A Python that can run the authors' code.")
 _PEER_CHECKOUT = flags.DEFINE_string("peer_checkout", None, "A checkout of Purdue-ISL/HARP.")
+_BESIDE_PEER = flags.DEFINE_list("beside_peer", "geant,uscarrier", "Where to time the authors too.")
 
 # The authors' code needs 2 GB for each UsCarrier matrix of a training batch.
 _TRAINING_BATCH = {"abilene": 32, "geant": 32, "uscarrier": 4, "kdl": 1}
 _STACK = {"abilene": 512, "geant": 512, "uscarrier": 16, "kdl": 2}
-_BESIDE_PEER = ("geant", "uscarrier")
 
 
-def prepare(data: str, name: str) -> tuple[harp.Tunnels, np.ndarray, dict]:
+def prepare(data: str, name: str) -> tuple[harp.Tunnels, np.ndarray]:
     network, matrix = instances.read(data, name)
-    tunnels = harp.find_tunnels(network, instances.TUNNELS[name], "shortest")
-    return tunnels, matrix, harp.init_weights(harp.HarpConfig(), jax.random.key(0))
+    return harp.find_tunnels(network, instances.TUNNELS[name], "shortest"), matrix
 
 
-def time_inference(data: str, name: str) -> dict[str, float]:
-    tunnels, matrix, params = prepare(data, name)
+def model(preset: str) -> tuple[ModelConfig, dict]:
+    if preset == "transfer":
+        return harp.load_model(harp.packaged())
+    return harp.HarpConfig(), harp.init_weights(harp.HarpConfig(), jax.random.key(0))
+
+
+def time_inference(data: str, name: str, preset: str) -> dict[str, float]:
+    tunnels, matrix = prepare(data, name)
     with tempfile.TemporaryDirectory() as workdir:
-        save_model(workdir, harp.HarpConfig(), params)
+        save_model(workdir, *model(preset))
         router = harp.Router(tunnels.network, tunnels, checkpoint=workdir)
     changes = (tunnels.network.capacities * (1 + step / 1e3) for step in itertools.count())
     cold, changed = measure.cold_and_warm(lambda: router.route(matrix, capacities=next(changes)))
@@ -56,27 +64,25 @@ def time_inference(data: str, name: str) -> dict[str, float]:
     }
 
 
-def time_training(data: str, name: str) -> dict[str, float]:
-    tunnels, matrix, params = prepare(data, name)
-    config = harp.TrainConfig(batch_size=_TRAINING_BATCH[name])
-    optimizer = build_optimizer(config)
-    state = TrainState(params, optimizer.init(params))
-    demands = harp.pair_demands(tunnels, np.repeat(matrix[None], config.batch_size, axis=0))
-    capacities, layout = harp.link_values(tunnels.network.capacities), harp.build_layout(tunnels)
-    network = jax.jit(harp.Problem.create)(harp.build_table(tunnels), capacities, demands[0])
-    step, compilation = measure.timed(
-        lambda: compile_step(config.model, optimizer, state, layout, network, config.batch_size)
+def time_training(data: str, name: str, preset: str) -> dict[str, float]:
+    (tunnels, matrix), (sizes, params) = prepare(data, name), model(preset)
+    config = harp.TrainConfig(sizes, batch_size=_TRAINING_BATCH[name])
+    optimizer, periods = build_optimizer(config), [harp.Period.whole(tunnels, matrix)]
+    state, source = TrainState(params, optimizer.init(params)), harp.Recorded(periods, periods)
+    _, examples = source.batch(np.random.default_rng(0), config.batch_size)
+    trainer = Trainer(sizes, optimizer, source.buckets[0])
+    cold, warm = measure.cold_and_warm(
+        lambda: jax.block_until_ready(trainer.update(state, examples))
     )
-    _, warm = measure.cold_and_warm(lambda: jax.block_until_ready(step(state, demands)))
     return {
         "training step, ms": 1e3 * warm,
-        "its compilation, s": compilation,
+        "its compilation, s": max(cold - warm, 0.0),
         "its peak, GB": measure.peak_gigabytes(),
     }
 
 
 def time_peer(data: str, name: str) -> dict[str, float]:
-    tunnels, matrix, _ = prepare(data, name)
+    tunnels, matrix = prepare(data, name)
     network, table = tunnels.network, tunnels.padded()
     with tempfile.TemporaryDirectory() as folder:
         case = Path(folder, "case.npz")
@@ -86,7 +92,7 @@ def time_peer(data: str, name: str) -> dict[str, float]:
             ends=[network.sources, network.targets],
             capacities=network.capacities / 1e3,
             demands=matrix[tuple(tunnels.pairs.T)] / 1e3,
-            batch=_TRAINING_BATCH[name],
+            batch=_TRAINING_BATCH[name] * _TRAINING.value,
         )
         command = [_PEER_PYTHON.value, "-m", "benchmarks.harp_peer", _PEER_CHECKOUT.value, case]
         return json.loads(subprocess.check_output(command))
@@ -94,17 +100,22 @@ def time_peer(data: str, name: str) -> dict[str, float]:
 
 def main(_: Sequence[str]) -> None:
     for index, name in enumerate(_NETWORKS.value):
-        ours = measure.in_new_process(time_inference, _DATA.value, name)
-        ours |= measure.in_new_process(time_training, _DATA.value, name)
+        rows = {}
+        for preset in _PRESETS.value:
+            rows[preset] = measure.in_new_process(time_inference, _DATA.value, name, preset)
+            if _TRAINING.value:
+                rows[preset] |= measure.in_new_process(time_training, _DATA.value, name, preset)
+        columns = list(rows[_PRESETS.value[0]])
         if not index:
-            measure.print_header("Network", *ours)
-        measure.print_row([name, *ours.values()])
-        if _PEER_PYTHON.value and name in _BESIDE_PEER:
+            measure.print_header("Network", "Model", *columns)
+        for preset, ours in rows.items():
+            measure.print_row([name, preset, *ours.values()])
+        if _PEER_PYTHON.value and name in _BESIDE_PEER.value:
             theirs = time_peer(_DATA.value, name)
-            measure.print_row(["the authors'", *map(theirs.get, ours)])
-            measure.print_row(
-                ["ratio", *(theirs[x] / ours[x] if x in theirs else None for x in ours)]
-            )
+            measure.print_row([name, "the authors'", *map(theirs.get, columns)])
+            for preset, ours in rows.items():
+                ratios = (theirs[x] / ours[x] if x in theirs else None for x in columns)
+                measure.print_row([name, f"over {preset}", *ratios])
 
 
 if __name__ == "__main__":

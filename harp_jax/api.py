@@ -1,10 +1,15 @@
 """The public names, which `harp_jax` re-exports."""
 
-from harp_jax.checkpoint import load_model
+from harp_jax.checkpoint import load_model, packaged
+from harp_jax.datasets.changing import changing_wan, random_backbone
+from harp_jax.datasets.corpus import Corpus
+from harp_jax.datasets.history import History, Period
+from harp_jax.datasets.recorded import Recorded
 from harp_jax.errors import InputError
-from harp_jax.evaluation.comparison import evaluate
+from harp_jax.evaluation.comparison import evaluate, evaluate_periods
 from harp_jax.failures import capacities_after, reconnected
 from harp_jax.formats.demands import read_demands
+from harp_jax.formats.history import read_history, write_history
 from harp_jax.formats.routing_file import write_routing
 from harp_jax.formats.topology import read_network
 from harp_jax.formats.tunnel_list import read_tunnels
@@ -15,15 +20,19 @@ from harp_jax.models.harp import (
     init_weights,
     model_problem,
 )
+from harp_jax.models.transfer import TransferConfig, TransferHarp
 from harp_jax.network import Network
 from harp_jax.objectives import MAX_FLOW, MLU
 from harp_jax.problem import Problem, link_values, pair_demands
 from harp_jax.router import Router
 from harp_jax.routing import Routing, Routings
 from harp_jax.solvers.programs import solve
+from harp_jax.traffic.daily import daily_series
 from harp_jax.traffic.generators import gravity, ones
-from harp_jax.training.loop import TrainConfig, train
+from harp_jax.traffic.predictors import forecast
+from harp_jax.training.loop import TrainConfig, train, train_on
 from harp_jax.tunnels.operators import bottleneck, cost, loads, peak
+from harp_jax.tunnels.packing import pack
 from harp_jax.tunnels.paths import Tunnels
 from harp_jax.tunnels.search import find_tunnels
 from harp_jax.tunnels.table import Table, build_table
@@ -31,24 +40,34 @@ from harp_jax.tunnels.table import Table, build_table
 __all__ = [
     "MAX_FLOW",
     "MLU",
+    "Corpus",
     "Harp",
     "HarpConfig",
+    "History",
     "InputError",
     "Network",
+    "Period",
     "Problem",
+    "Recorded",
     "Router",
     "Routing",
     "Routings",
     "Table",
     "TrainConfig",
+    "TransferConfig",
+    "TransferHarp",
     "Tunnels",
     "bottleneck",
     "build_layout",
     "build_table",
     "capacities_after",
+    "changing_wan",
     "cost",
+    "daily_series",
     "evaluate",
+    "evaluate_periods",
     "find_tunnels",
+    "forecast",
     "gravity",
     "init_weights",
     "link_values",
@@ -56,13 +75,19 @@ __all__ = [
     "loads",
     "model_problem",
     "ones",
+    "pack",
+    "packaged",
     "pair_demands",
     "peak",
+    "random_backbone",
     "read_demands",
+    "read_history",
     "read_network",
     "read_tunnels",
     "reconnected",
     "solve",
     "train",
+    "train_on",
+    "write_history",
     "write_routing",
 ]

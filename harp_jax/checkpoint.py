@@ -10,10 +10,15 @@ import numpy as np
 
 from harp_jax.errors import InputError
 from harp_jax.files import PathLike, load_arrays, naming, replacing
-from harp_jax.models.harp import HarpConfig, weight_shapes
+from harp_jax.models.base import ModelConfig
+from harp_jax.models.harp import HarpConfig
+from harp_jax.models.transfer import TransferConfig
+from harp_jax.options import OBJECTIVES, check_choice
 
 FORMAT = 1
+WEIGHTS_VERSION = 1
 MODEL_FILE = "model.npz"
+CONFIGS: dict[str, type[ModelConfig]] = {x.preset: x for x in (TransferConfig, HarpConfig)}
 
 
 def save_tree(path: PathLike, header: dict[str, Any], tree: Any) -> None:
@@ -53,22 +58,36 @@ def load_tree(arrays: dict[str, np.ndarray], like: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in expected])
 
 
-def save_model(workdir: PathLike, config: HarpConfig, params: Any, **notes: Any) -> None:
-    header = {"model": "harp", "preset": "paper", "config": dataclasses.asdict(config), **notes}
-    save_tree(Path(workdir, MODEL_FILE), header, params)
+def save_model(workdir: PathLike, config: ModelConfig, params: Any, **notes: Any) -> None:
+    header = {"model": "harp", "preset": config.preset, "config": dataclasses.asdict(config)}
+    save_tree(Path(workdir, MODEL_FILE), header | notes, params)
 
 
-def load_model(checkpoint: PathLike) -> tuple[HarpConfig, Any]:
-    """Reads the best model of a training workdir, or that file itself."""
+def packaged(objective: str = "mlu") -> Path:
+    """The checkpoint that comes with the package, which serves any network."""
+    check_choice("objective", objective, OBJECTIVES)
+    return Path(__file__).with_name("weights") / f"{objective}-{WEIGHTS_VERSION}.npz"
+
+
+def load_model(checkpoint: PathLike, objective: str | None = None) -> tuple[ModelConfig, Any]:
+    """Reads the best model of a training workdir, or that file itself.
+
+    If an objective is given, a model that was trained for the other is refused.
+    """
     path = Path(checkpoint, MODEL_FILE) if Path(checkpoint).is_dir() else checkpoint
     with naming(path):
         arrays = load_arrays(path)
         header = load_header(arrays)
         try:
-            config = HarpConfig(**header["config"])
+            config = CONFIGS[header["preset"]](**header["config"])
         except (KeyError, TypeError):
             raise InputError("this release does not know its model; upgrade harp_jax") from None
-        return config, load_tree(arrays, weight_shapes(config))
+        if objective not in (None, config.objective):
+            raise InputError(
+                f"the model was trained for {config.objective}; "
+                f"choose that objective, or train one for {objective}"
+            )
+        return config, load_tree(arrays, config.weight_shapes())
 
 
 def _named_leaves(tree: Any) -> dict[str, Any]:

@@ -40,6 +40,8 @@ def unfused_gradient(x: jax.Array) -> jax.Array:
 def _unfused_tangent(
     primals: tuple[jax.Array], tangents: tuple[jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
+    if not on_cpu():
+        return primals[0], tangents[0]
     # Unlike a scatter that adds, one that multiplies is still there once it is transposed.
     nowhere = len(tangents[0]) + np.arange(2)
     return primals[0], tangents[0].at[nowhere].multiply(1, mode="drop", unique_indices=True)

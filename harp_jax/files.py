@@ -1,12 +1,13 @@
 """Opens files so that errors name them, and writes them whole or not at all."""
 
 import contextlib
+import hashlib
 import json
 import os
 import uuid
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -67,3 +68,11 @@ def replacing(path: PathLike) -> Iterator[Path]:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def digest(arrays: Iterable[np.ndarray]) -> str:
+    """Tells whether arrays are those that a stored file was made from."""
+    result = hashlib.sha256()
+    for array in arrays:
+        result.update(np.ascontiguousarray(array).data)
+    return result.hexdigest()

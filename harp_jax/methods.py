@@ -11,10 +11,10 @@ import numpy as np
 
 from harp_jax.compilation import batch_size, outer_jit
 from harp_jax.errors import InputError
-from harp_jax.models.inference import TrainedHarp
+from harp_jax.models.inference import TrainedModel
 from harp_jax.network import Network
 from harp_jax.objectives import Objective
-from harp_jax.problem import Problem, link_values, pair_demands
+from harp_jax.problem import Problem
 from harp_jax.routing import Proof, Routing
 from harp_jax.solution import Batch, Solution, assess
 from harp_jax.solvers import ecmp, lp
@@ -22,8 +22,8 @@ from harp_jax.solvers.auto import solve_auto
 from harp_jax.solvers.driver import Budget, Guess, prove
 from harp_jax.solvers.pdhg import Goal
 from harp_jax.solvers.programs import TASKS
-from harp_jax.tunnels.paths import Tunnels
-from harp_jax.tunnels.table import Table, build_table, padded_to
+from harp_jax.tunnels.packing import Packed, pack
+from harp_jax.tunnels.table import padded_to
 
 _create_problem = outer_jit(Problem.create)
 
@@ -35,8 +35,8 @@ class Settings(NamedTuple):
     gap: float
     max_iterations: int
     time_limit: float  # For each matrix.
-    lengths: np.ndarray | None  # [E] Given where short paths are preferred.
-    model: TrainedHarp | None
+    lengths: np.ndarray | None  # [links] Given where short paths are preferred.
+    model: TrainedModel | None
 
     def budget(self, matrices: int) -> Budget:
         return Budget(self.max_iterations, time.monotonic() + matrices * self.time_limit)
@@ -59,14 +59,13 @@ class Method(abc.ABC):
 class OverTunnels(Method):
     """A method that splits demands over listed tunnels."""
 
-    def __init__(
-        self, settings: Settings, capacities: np.ndarray, tunnels: Tunnels, table: Table
-    ) -> None:
+    def __init__(self, settings: Settings, capacities: np.ndarray, packed: Packed) -> None:
         super().__init__(settings, capacities)
+        self.packed, (tunnels, _, table) = packed, packed
         self.tunnels, self.batch_size = tunnels, batch_size(table.hops.size)
         with jax.enable_x64():
             self._problem = _create_problem(
-                table, link_values(capacities), np.zeros(table.shape[1])
+                table, packed.links(capacities), np.zeros(table.shape[1])
             )
         self._routable = np.zeros((settings.network.num_nodes,) * 2, bool)
         live = np.asarray(self._problem.live)[:, : tunnels.num_pairs]
@@ -85,7 +84,7 @@ class OverTunnels(Method):
     def route(self, matrices: np.ndarray, size: int, start: Routing | None) -> Iterator[Routing]:
         links, budget = len(self.capacities), self.settings.budget(len(matrices))
         # A short batch is filled up with empty matrices, which need no iterations.
-        demands = padded_to(pair_demands(self.tunnels, matrices).T, size).T
+        demands = padded_to(self.packed.demands(matrices).T, size).T
         with jax.enable_x64():
             batch = Batch(self._problem, demands)
             solution = Solution(*map(np.asarray, self.solve(batch, budget, start)))
@@ -104,7 +103,9 @@ class OverTunnels(Method):
                 demands=matrix,
                 routable=self._routable,
                 tunnels=self.tunnels,
-                splits=np.asarray(solution.shares)[index].T[: self.tunnels.num_pairs],
+                splits=np.asarray(solution.shares)[index].T[
+                    : self.tunnels.num_pairs, : self.tunnels.k
+                ],
                 loads=np.asarray(solution.loads)[index, :links],
                 value=abs(value) * scale,
                 status=self.status(value, bound, iterations[index], budget),
@@ -112,17 +113,20 @@ class OverTunnels(Method):
                 prove=functools.partial(proof, index, scale),
             )
 
+    def _for_each(self, batch: Batch, splits: np.ndarray) -> np.ndarray:
+        """[pairs, k] -> [batch, K, P]"""
+        return np.repeat(self.packed.sizes.slots(splits)[None], len(batch.demands), axis=0)
+
 
 class Refined(OverTunnels):
     """`auto` and `pdhg`."""
 
     def solve(self, batch: Batch, budget: Budget, start: Routing | None) -> Solution:
-        settings, guess = self.settings, self._guess(batch, start)
+        settings, guess = self.settings, self._guesser(batch, start)
         if settings.method == "auto":
-            return solve_auto(
-                settings.objective, batch, settings.gap, budget, guess, settings.lengths
-            )
-        return prove(TASKS[settings.objective], batch, Goal(settings.gap), budget, guess)
+            lengths = None if settings.lengths is None else self.packed.links(settings.lengths)
+            return solve_auto(settings.objective, batch, settings.gap, budget, guess, lengths)
+        return prove(TASKS[settings.objective], batch, Goal(settings.gap), budget, guess())
 
     def status(self, value: float, bound: float, iterations: int, budget: Budget) -> str:
         if Goal(self.settings.gap).reached(value, bound):
@@ -131,30 +135,33 @@ class Refined(OverTunnels):
             return "iteration_limit"
         return "time_limit" if budget.out_of_time else "precision_limit"
 
-    def _guess(self, batch: Batch, start: Routing | None) -> Guess:
+    def _guesser(self, batch: Batch, start: Routing | None) -> Callable[[], Guess]:
+        """The model runs only if asked: demand that all fits is admitted sooner without it."""
         if start is None:
             model = self.settings.model
-            return None if model is None else (model.solve(batch).shares, batch.no_prices)
+            return lambda: model.guess(batch) if model else None
         shapes = self.tunnels.hops.shape, self.capacities.shape
         if start.splits is None or (start.splits.shape, start.loads.shape) != shapes:
             raise InputError("the routing to start from has other tunnels; leave it out")
-        return _for_each(batch, start.splits), link_values(start.prices) + batch.no_prices
+        prices = self.packed.links(start.prices) + batch.no_prices
+        shares = self._for_each(batch, start.splits)
+        return lambda: (shares, prices)
 
 
 class LinearProgram(OverTunnels):
     """`scs` and `highs`."""
 
-    def __init__(
-        self, settings: Settings, capacities: np.ndarray, tunnels: Tunnels, table: Table
-    ) -> None:
-        super().__init__(settings, capacities, tunnels, table)
+    def __init__(self, settings: Settings, capacities: np.ndarray, packed: Packed) -> None:
+        super().__init__(settings, capacities, packed)
         self.batch_size = 1
 
     def solve(self, batch: Batch, budget: Budget, start: Routing | None) -> Solution:
         objective, demands = self.settings.objective, batch.demands[0, : self.tunnels.num_pairs]
         program = lp.build_program(self.tunnels, objective, self.capacities, demands)
         splits, prices = lp.solve_program(program, objective, self.settings.method)
-        return assess(objective, batch, _for_each(batch, splits), link_values(prices[None]))
+        return assess(
+            objective, batch, self._for_each(batch, splits), self.packed.links(prices[None])
+        )
 
 
 class Unpriced(OverTunnels):
@@ -178,15 +185,17 @@ class Model(Unpriced):
         return self.settings.model.solve(batch)
 
 
-class ListedEcmp(Unpriced):
+class FixedShares(Unpriced):
+    """Shares that do not depend on the matrix: ECMP's, or those of an earlier routing."""
+
     def __init__(
-        self, settings: Settings, capacities: np.ndarray, paths: Tunnels, splits: np.ndarray
+        self, settings: Settings, capacities: np.ndarray, packed: Packed, splits: np.ndarray
     ) -> None:
-        super().__init__(settings, capacities, paths, build_table(paths))
+        super().__init__(settings, capacities, packed)
         self._splits = splits
 
     def solve(self, batch: Batch, budget: Budget, start: Routing | None) -> Solution:
-        return assess(self.settings.objective, batch, _for_each(batch, self._splits))
+        return assess(self.settings.objective, batch, self._for_each(batch, self._splits))
 
 
 class UnlistedEcmp(Method):
@@ -225,10 +234,5 @@ def prepare_ecmp(settings: Settings, capacities: np.ndarray, metric: str) -> Met
     listed = ecmp.list_paths(settings.network, hops, metric)
     if listed is None:
         return UnlistedEcmp(settings, capacities, hops)
-    return ListedEcmp(settings, capacities, *listed)
-
-
-def _for_each(batch: Batch, splits: np.ndarray) -> np.ndarray:
-    """[pairs, K] -> [batch, K, P]"""
-    size, pairs = batch.demands.shape
-    return np.repeat(padded_to(splits.T, pairs)[None], size, axis=0)
+    paths, splits = listed
+    return FixedShares(settings, capacities, pack([paths])[0], splits)

@@ -80,8 +80,7 @@ def ratio(numerator: jax.typing.ArrayLike, denominator: jax.Array) -> jax.Array:
 
 def pair_demands(tunnels: Tunnels, matrices: np.ndarray) -> np.ndarray:
     """[..., nodes, nodes] -> [..., P] Each pair's demand, in the order of a `Table`."""
-    sources, targets = tunnels.pairs.T
-    return padded_to(matrices[..., sources, targets].astype(float), bucket(tunnels.num_pairs))
+    return padded_to(tunnels.demands(matrices), bucket(tunnels.num_pairs))
 
 
 def link_values(values: np.ndarray) -> np.ndarray:

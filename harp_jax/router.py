@@ -9,16 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from harp_jax import methods, options
-from harp_jax.checkpoint import load_model
+from harp_jax.checkpoint import load_model, packaged
 from harp_jax.errors import InputError
 from harp_jax.files import PathLike
-from harp_jax.models.inference import TrainedHarp
+from harp_jax.models.inference import TrainedModel
 from harp_jax.network import Network
 from harp_jax.objectives import BY_NAME
-from harp_jax.problem import link_values
 from harp_jax.routing import Routing, Routings
+from harp_jax.tunnels.packing import Packed, pack
 from harp_jax.tunnels.paths import Tunnels
-from harp_jax.tunnels.table import Table, build_table
+
+# With fewer tunnel slots, the model takes longer than the iterations that it saves.
+_LEAST_FOR_HEAD_START = 50_000
 
 
 class Router:
@@ -26,21 +28,26 @@ class Router:
 
     Args:
         network: The network.
-        tunnels: Its tunnels. `ecmp` finds its own paths, and takes only their metric.
+        tunnels: Its tunnels, perhaps from `pack`. `ecmp` takes only their metric.
         method: `auto`, `pdhg`, `harp`, `scs`, `highs` or `ecmp`. By default `auto`, or with a
             checkpoint its model.
         objective: `mlu` or `max_flow`.
         gap: The proven distance from the optimum at which `auto` and `pdhg` stop.
         prefer: How `auto` chooses among routings within the gap: `short` or `none`.
-        checkpoint: A training workdir. `auto` and `pdhg` start from its model's answer.
+        checkpoint: A training workdir, in place of the packaged weights. `auto` and `pdhg` start
+            from its model's answer.
         max_iterations: After this many, `auto` and `pdhg` return their best answer so far.
         time_limit: Likewise, in seconds for each matrix, compilation included.
+        forecasts: Whether the matrices are forecasts. `auto` then returns the model's answer, as
+            the exact optimum of a forecast does worse on what really comes.
+        head_start: Whether `auto` starts from the packaged model. By default it does from 50,000
+            tunnels on, where that saves time once it has been compiled.
     """
 
     def __init__(
         self,
         network: Network,
-        tunnels: Tunnels,
+        tunnels: Tunnels | Packed,
         method: str | None = None,
         objective: str = "mlu",
         gap: float = 1e-3,
@@ -49,7 +56,11 @@ class Router:
         *,
         max_iterations: int = options.MAX_ITERATIONS,
         time_limit: float | None = None,
+        forecasts: bool = False,
+        head_start: bool | None = None,
     ) -> None:
+        if isinstance(tunnels, Packed):
+            self._packed, tunnels = tunnels, tunnels.tunnels
         method = method or ("auto" if checkpoint is None else "harp")
         options.check_choice("method", method, options.METHODS)
         options.check_choice("preference", prefer, options.PREFERENCES)
@@ -63,6 +74,10 @@ class Router:
             method,
             objective,
         )
+        if head_start is None:
+            head_start = tunnels.hops.size >= _LEAST_FOR_HEAD_START
+        unrefined = method == "harp" or (forecasts and method == "auto")
+        self._kind = methods.OVER_TUNNELS.get("harp" if unrefined else method)
         short = method == "auto" and prefer == "short"
         self._settings = methods.Settings(
             network,
@@ -71,8 +86,8 @@ class Router:
             gap,
             max_iterations,
             time_limit or math.inf,
-            link_values(network.link_lengths(tunnels.metric)) if short else None,
-            self._load(checkpoint),
+            network.link_lengths(tunnels.metric) if short else None,
+            self._load(checkpoint, unrefined or (method == "auto" and head_start)),
         )
         self._prepared: methods.Method | None = None
 
@@ -105,44 +120,59 @@ class Router:
         """Like `route` on a stack, but holds only one batch in memory."""
         return self._route(self.network.checked_series(series), capacities, None)
 
+    def replay(self, routing: Routing, demands: ArrayLike) -> Routing:
+        """What one of this router's routings does to another matrix, such as the one forecast.
+
+        Under `max_flow`, a tunnel that then crosses an overloaded link is cut until it fits.
+        """
+        if self._kind is None:  # ECMP's shares never depended on the matrix.
+            return self.route(demands, capacities=routing.capacities)
+        if routing.tunnels is not self.tunnels or routing.splits is None:
+            raise InputError("the routing has other tunnels; give one of this router's")
+        method = methods.FixedShares(
+            self._settings, routing.capacities, self._packed, routing.splits
+        )
+        matrix, *others = _without_diagonal(self.network.checked_series(demands))
+        if others:
+            raise InputError(f"{1 + len(others)} matrices; replay one at a time")
+        return next(method.route(matrix[None], 1, None))
+
     def _route(
         self, stack: np.ndarray, capacities: ArrayLike | None, start: Routing | None
     ) -> Iterator[Routing]:
         method = self._prepare(self.network.checked_capacities(capacities))
         size = method.batch_size if len(stack) > 1 else 1
         for first in range(0, len(stack), size):
-            matrices = stack[first : first + size].astype(float)
-            np.einsum("tii->ti", matrices)[:] = 0
-            yield from method.route(matrices, size, start)
+            yield from method.route(_without_diagonal(stack[first : first + size]), size, start)
 
     def _prepare(self, capacities: np.ndarray) -> methods.Method:
         prepared = self._prepared
         if prepared is None or not np.array_equal(prepared.capacities, capacities):
             capacities = capacities.astype(float)
             capacities.flags.writeable = False  # Every routing shares this copy.
-            if self.method == "ecmp":
+            if self._kind is None:
                 prepared = methods.prepare_ecmp(self._settings, capacities, self.tunnels.metric)
             else:
-                kind = methods.OVER_TUNNELS[self.method]
-                prepared = kind(self._settings, capacities, self.tunnels, self._table)
+                prepared = self._kind(self._settings, capacities, self._packed)
             self._prepared = prepared
         return prepared
 
-    def _load(self, checkpoint: PathLike | None) -> TrainedHarp | None:
-        if checkpoint is None:
-            if self.method == "harp":
-                raise InputError("method 'harp' needs a checkpoint; make one with `harp train`")
-            return None
-        if self.method not in ("harp", "auto", "pdhg"):
+    def _load(self, checkpoint: PathLike | None, wants_model: bool) -> TrainedModel | None:
+        if checkpoint is not None and self.method not in ("harp", "auto", "pdhg"):
             raise InputError(f"method '{self.method}' uses no checkpoint; leave one of them out")
-        config, params = load_model(checkpoint)
-        if config.objective != self.objective:
-            raise InputError(
-                f"{checkpoint}: the model was trained for {config.objective}; "
-                f"choose that objective, or train one for {self.objective}"
-            )
-        return TrainedHarp(config, params, self.tunnels)
+        if checkpoint is None and wants_model:
+            checkpoint = packaged(self.objective)
+        if checkpoint is None:
+            return None
+        config, params = load_model(checkpoint, self.objective)
+        return TrainedModel(config, params, self.tunnels, self._packed.sizes)
 
     @functools.cached_property
-    def _table(self) -> Table:
-        return build_table(self.tunnels)
+    def _packed(self) -> Packed:
+        return pack([self.tunnels])[0]
+
+
+def _without_diagonal(stack: np.ndarray) -> np.ndarray:
+    matrices = stack.astype(float)
+    np.einsum("tii->ti", matrices)[:] = 0
+    return matrices

@@ -18,6 +18,12 @@ def shared():
     return SHARED
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _compile_once(tmp_path_factory):
+    """Several tests build the same training step."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+
+
 def pytest_addoption(parser):
     parser.addoption("--instances", type=int, default=200, help="how many hard instances to solve")
 

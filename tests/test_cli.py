@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import networkx as nx
@@ -13,7 +14,13 @@ import harp_jax as harp
 from harp_jax.cli.main import main
 
 INPUTS = ["--topology=net.json", "--demands=demands.npz", "--k=2"]
-TINY_MODEL = ["--steps=10", "--gcn_layers=1", "--attention_layers=1", "--rau_steps=1"]
+TINY_MODEL = [
+    "--preset=paper",
+    "--steps=10",
+    "--gcn_layers=1",
+    "--attention_layers=1",
+    "--rau_steps=1",
+]
 
 
 @pytest.fixture(scope="module")
@@ -148,6 +155,8 @@ def test_evaluation_compares_the_test_split_with_the_optimum(capsys, objective):
         ("--checkpoint=misfit.npz", "'params/rau/bias' does not fit"),
         ("--checkpoint=future.npz", "format 2"),
         ("--checkpoint=run --objective=max_flow", "trained for mlu"),
+        ("--topology=demands.npz", "leave --demands out"),
+        ("--predictor=magic", "movavg|expsmooth|linreg"),
         ("--out=kept.txt", "end its name in"),
         ("--out=missing/kept.json", "folder that exists"),
         ("--out=net.json", "one of the inputs"),
@@ -167,6 +176,96 @@ def test_bad_input_gets_one_message_and_overwrites_nothing(capsys, flags, messag
     assert files() == before
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("generate --topology=net.json", "nowhere to write"),
+        ("generate --out=demands.npz", "give --topology"),
+        ("generate --topology=net.json --out=net.json", "end its name in .npz"),
+        ("generate --topology=net.json --out=new.npz --interval=0", "the interval is 0"),
+        ("generate --topology=net.json --out=new.npz --num_matrices=999999999", "ask for 1 to"),
+        ("generate --changing --out=new.npz --nodes=2", "ask for 4 to"),
+        ("generate --changing --out=new.npz --num_matrices=5 --clusters=6", "1 to 5 clusters"),
+        ("route --topology=demands.npz", "demands.npz: not the history of a network"),
+        ("evaluate --topologies=net.json,net.json --demands=ones,ones,ones", "3 --demands for 2"),
+        ("evaluate --topology=net.json --demands=ones --predictor=movavg", "needs one before it"),
+        ("train --workdir=new --topology=net.json --hidden_layers=1", "give --preset=paper"),
+        ("train --workdir=new --topology=net.json --without=luck", "no addition 'luck'"),
+        ("train --workdir=new --topology=net.json --corpus", "leave the others out"),
+        ("train --workdir=new --checkpoint=run --from_scratch", "give one"),
+        (f"train --workdir=new {' '.join(INPUTS)} --checkpoint=run --gcn_layers=2", "those sizes"),
+        (f"train --workdir=run {' '.join(INPUTS)}", "this run has --preset=paper"),
+    ],
+)
+def test_other_commands_refuse_bad_input_and_write_nothing(capsys, flags, message):
+    before = {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
+    assert main(flags.split()) == 2
+    assert message in capsys.readouterr().err
+    assert {path: path.stat().st_mtime_ns for path in Path().rglob("*")} == before
+
+
+def test_a_forecast_is_of_the_next_interval_and_is_not_refined():
+    network, _, series = inputs()
+    document = routed(*INPUTS, "--predictor=movavg", "--snapshot=13")
+    assert [document[x] for x in ("method", "status", "predictor")] == [
+        "auto",
+        "unrefined",
+        "movavg",
+    ]
+    audit(document, network, harp.forecast(series[2:14], "movavg"))
+
+
+def scores_of(*flags):
+    assert main(["evaluate", *flags, "--out=scores.csv"]) == 0
+    with Path("scores.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_forecasts_are_judged_on_the_matrix_that_came():
+    network, tunnels, series = inputs()
+    rows = scores_of(*INPUTS, "--predictor=linreg", "--method=highs,ecmp")
+    for row in rows:
+        time = int(row["snapshot"])
+        flags = [f"--method={row['method']}", "--predictor=linreg", f"--snapshot={time - 1}"]
+        loads = np.zeros(network.num_links)
+        for route in routed(*INPUTS, *flags)["routes"]:
+            demand = series[time, *(network.node_index(route[x]) for x in ("source", "target"))]
+            for tunnel in route["tunnels"]:
+                links = [network.link_indices[hop] for hop in pairwise(tunnel["path"])]
+                loads[links] += demand * tunnel["share"]
+        assert float(row["value"]) == pytest.approx(loads.max() / 10)
+        assert float(row["optimum"]) == pytest.approx(optimum(tunnels, series[time], "mlu"), 1e-4)
+    assert len(rows) == 4
+
+
+def test_generated_traffic_is_read_back_and_topologies_are_evaluated_together():
+    flags = ["--topology=sndlib/polska", "--traffic=bursty", "--num_matrices=8", "--seed=3"]
+    assert main(["generate", *flags, "--out=made.npz"]) == 0
+    polska = harp.read_network("sndlib/polska")
+    made = harp.daily_series(polska, "bursty", 8, seed=3)
+    np.testing.assert_array_equal(harp.read_demands("made.npz", polska), made)
+    flags = ["--topologies=net.json,sndlib/polska", "--demands=demands.npz,made.npz", "--k=2"]
+    rows, (_, tunnels, series) = scores_of(*flags, "--method=highs"), inputs()
+    assert [row["case"] for row in rows] == ["net.json", "net.json", "sndlib/polska"]
+    expected = [optimum(tunnels, matrix, "mlu") for matrix in series[14:]]
+    expected.append(optimum(harp.find_tunnels(polska, 2), made[7].astype(float), "mlu"))
+    np.testing.assert_allclose([float(row["value"]) for row in rows], expected, 1e-6)
+
+
+def test_a_changing_wan_is_routed_trained_on_and_evaluated(capsys):
+    assert main(["generate", "--changing", "--nodes=9", "--num_matrices=32", "--out=wan.npz"]) == 0
+    history, flags = harp.read_history("wan.npz"), ["--topology=wan.npz", "--k=2"]
+    document = routed(*flags, "--snapshot=9", "--method=highs")
+    audit(document, history.network, history.demands[9].astype(float), history.capacities[9])
+    assert main(["train", *flags, "--workdir=tuned", "--steps=5", "--batch_size=2"]) == 0
+    assert "the transfer preset, from packaged weights" in capsys.readouterr().out
+    rows = scores_of(*flags, "--checkpoint=tuned")
+    for row, period in zip(rows, history.periods(2)[28:], strict=True):
+        (time,) = period.times
+        best = optimum(period.tunnels, history.demands[time], "mlu", history.capacities[time])
+        assert 1 - 1e-6 < float(row["value"]) / best < 1.02
+
+
 def test_help_shows_one_commands_flags_and_imports_no_jax():
     code = "import sys, harp_jax.cli.main as m; m.main(); assert 'jax' not in sys.modules"
     text = subprocess.check_output([sys.executable, "-c", code, "route", "--help"], text=True)
@@ -175,28 +274,26 @@ def test_help_shows_one_commands_flags_and_imports_no_jax():
 
 
 @pytest.fixture(scope="module")
-def geant(shared, tmp_path_factory):
+def geant(shared):
     paths = [shared / "data/geant" / name for name in ("topology.json", "demands.npz")]
     flags = [f"--topology={paths[0]}", f"--demands={paths[1]}"]
-    workdir = tmp_path_factory.mktemp("geant")
-    assert main(["train", *flags, "--steps=10", f"--workdir={workdir}"]) == 0
-    return flags, workdir, [sys.executable, shared / "tools/check_routing.py", *paths]
+    return flags, [sys.executable, shared / "tools/check_routing.py", *paths]
 
 
 @pytest.mark.parametrize("fail", [False, True])
 @pytest.mark.parametrize(
     ("method", "objective"),
-    [("harp", "mlu")]
-    + [(m, o) for m in ("auto", "scs", "highs", "ecmp") for o in ("mlu", "max_flow")],
+    [(m, o) for m in ("harp", "auto", "scs", "highs", "ecmp") for o in ("mlu", "max_flow")],
 )
 def test_the_independent_checker_accepts_geant(geant, method, objective, fail):
-    flags, workdir, checker = geant
+    flags, checker = geant
     flags = [*flags, "--scale=20", f"--method={method}", f"--objective={objective}"]
-    flags += [f"--checkpoint={workdir}"] * (method == "harp")
     failures = [("de1.de", "fr1.fr", "0"), ("at1.at", "hu1.hu", "0.5")] * fail
     routed(*flags, *(f"--fail={a}:{b}={left}" for a, b, left in failures))
     told = [word for failure in failures for word in ("--fail", *failure)]
     verdict = subprocess.check_output([*checker, "out.json", "--scale=20", *told], text=True)
     assert verdict.startswith("valid")
-    if method not in ("harp", "ecmp"):
-        assert float(verdict.split()[-1]) == pytest.approx(1, abs=1e-3)
+    if method != "ecmp":
+        assert float(verdict.split()[-1]) == pytest.approx(
+            1, abs=1e-2 if method == "harp" else 1e-3
+        )

@@ -14,7 +14,6 @@ from scipy import special
 
 import harp_jax as harp
 from harp_jax.models import blocks
-from harp_jax.models.inference import encode, split
 from harp_jax.objectives import BY_NAME
 
 CONFIG = harp.HarpConfig(rau_steps=3)
@@ -37,13 +36,25 @@ def problem_of(tunnels, matrix, capacities=None):
 
 @functools.partial(jax.jit, static_argnums=0)
 def run(config, params, layout, problem):
-    return split(config, params, encode(config, params, layout, problem), problem)
+    return config.solve(params, config.encode(params, layout, problem), problem).shares
 
 
-def shares_by_path(tunnels, matrix, capacities=None):
-    problem = problem_of(tunnels, matrix, capacities)
-    shares = np.asarray(run(CONFIG, weights(), harp.build_layout(tunnels), problem))
-    return {tuple(tunnels.path(p, k)): shares[k, p] for p, k in np.argwhere(tunnels.hops)}
+def model_of(preset, objective="mlu"):
+    if preset == "paper":
+        return dataclasses.replace(CONFIG, objective=objective), weights()
+    return harp.load_model(harp.packaged(objective))
+
+
+@pytest.fixture(scope="module", params=["paper", "transfer"])
+def shares_by_path(request):
+    config, params = model_of(request.param)
+
+    def shares_by_path(tunnels, matrix, capacities=None):
+        problem = problem_of(tunnels, matrix, capacities)
+        shares = np.asarray(run(config, params, harp.build_layout(tunnels, config), problem))
+        return {tuple(tunnels.path(p, k)): shares[k, p] for p, k in np.argwhere(tunnels.hops)}
+
+    return shares_by_path
 
 
 def assert_same_shares(first, second, rename=lambda path: path):
@@ -120,7 +131,14 @@ def test_blocks_give_each_tunnel_what_attention_over_it_alone_would(monkeypatch)
     assert len(layout.blocks.groups) > 1
     model, params = harp.Harp(CONFIG), jax.device_get(weights())
     encoding = jax.jit(functools.partial(model.apply, method="encode"))(params, layout, capacities)
-    links = np.asarray(model.bind(params).gcn(layout.wiring, jnp.asarray(capacities))).T
+    sums = np.ones(len(capacities)), capacities
+    nodes = jnp.stack(
+        [
+            np.bincount(*x)
+            for x in zip((layout.wiring.targets, layout.wiring.sources), sums, strict=True)
+        ]
+    )
+    links = np.asarray(model.bind(params).gcn(layout.wiring, nodes, jnp.asarray(capacities))).T
     attention, tokens = params["params"]["attention"], np.asarray(encoding.tokens)
     for (pair, slot), path in zip(
         np.argwhere(tunnels.hops), tunnels.padded()[tunnels.hops > 0], strict=True
@@ -168,7 +186,9 @@ def all_paths(tunnels):
 
 @settings(max_examples=8)
 @given(seeds, seeds)
-def test_names_and_the_order_of_nodes_links_and_tunnels_change_nothing(seed, shuffle):
+def test_names_and_the_order_of_nodes_links_and_tunnels_change_nothing(
+    shares_by_path, seed, shuffle
+):
     random = Random(shuffle)
     graph, tunnels, matrix = chain_case(seed)
     for link in graph.edges.values():
@@ -189,7 +209,7 @@ def test_names_and_the_order_of_nodes_links_and_tunnels_change_nothing(seed, shu
 
 @settings(max_examples=8)
 @given(seeds)
-def test_transposing_a_symmetric_problem_mirrors_the_shares(seed):
+def test_transposing_a_symmetric_problem_mirrors_the_shares(shares_by_path, seed):
     _, tunnels, matrix = chain_case(seed)
     mirrored = shares_by_path(tunnels, matrix.T)
     assert_same_shares(shares_by_path(tunnels, matrix), mirrored, lambda path: path[::-1])
@@ -197,7 +217,7 @@ def test_transposing_a_symmetric_problem_mirrors_the_shares(seed):
 
 @settings(max_examples=4)
 @given(seeds)
-def test_padding_changes_nothing(seed):
+def test_padding_changes_nothing(shares_by_path, seed):
     """Empty slots, longer rows, lone nodes and links that are down are all padding."""
     graph, tunnels, matrix = chain_case(seed)
     network = tunnels.network
@@ -210,17 +230,19 @@ def test_padding_changes_nothing(seed):
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e9])
-def test_units_change_nothing(unit):
+def test_units_change_nothing(shares_by_path, unit):
     _, tunnels, matrix = chain_case(0)
     scaled = shares_by_path(tunnels, matrix * unit, tunnels.network.capacities * unit)
     assert_same_shares(shares_by_path(tunnels, matrix), scaled)
 
 
 @pytest.mark.parametrize("objective", ["mlu", "max_flow"])
-def test_odd_problems_give_valid_shares_and_finite_gradients(objective):
+@pytest.mark.parametrize("preset", ["paper", "transfer"])
+def test_odd_problems_give_valid_shares_and_finite_gradients(preset, objective):
     graph = nx.union(nx.cycle_graph("abcd"), nx.path_graph("xy"))
     tunnels = harp.find_tunnels(harp.Network.from_networkx(graph, default_capacity=1), 4)
-    config, layout = dataclasses.replace(CONFIG, objective=objective), harp.build_layout(tunnels)
+    config, params = model_of(preset, objective)
+    layout = harp.build_layout(tunnels, config)
 
     @jax.jit
     @functools.partial(jax.grad, has_aux=True)
@@ -229,8 +251,10 @@ def test_odd_problems_give_valid_shares_and_finite_gradients(objective):
         return BY_NAME[objective].loss(problem, shares), shares
 
     for demand, up in [(1, 10), (0, 10), (1, 5), (1, 0)]:
-        problem = problem_of(tunnels, np.full((6, 6), demand), 1.0 * (np.arange(10) < up))
-        gradients, shares = gradient(weights(), problem)
+        problem = problem_of(
+            tunnels, demand * np.arange(36).reshape(6, 6) / 20, 1.0 * (np.arange(10) < up)
+        )
+        gradients, shares = gradient(params, problem)
         sizes = [np.abs(leaf).sum() for leaf in jax.tree.leaves(gradients)]
         assert np.isfinite(sizes).all()
         assert sum(sizes) > 0 or (demand, up) != (1, 10)

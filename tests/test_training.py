@@ -1,10 +1,12 @@
 import dataclasses
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import networkx as nx
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from cases import audit, optimum, random_demands
 
 import harp_jax as harp
 from harp_jax.training import loop
+from harp_jax.training.soap import scale_by_soap
 
 SMALL = harp.HarpConfig(gcn_layers=2, attention_layers=1)
 CONFIG = harp.TrainConfig(SMALL, steps=900, batch_size=6, learning_rate=0.02, validate_every=60)
@@ -51,7 +54,7 @@ def test_the_kept_model_is_the_one_that_validation_scored(trained):
 
 
 def test_a_later_worse_model_does_not_replace_the_best(tmp_path, monkeypatch):
-    def scripted(config, tunnels, series, state, steps_done, devices):
+    def scripted(config, source, state, steps_done, devices):
         for number, loss in enumerate([3.0, 1.0, np.nan, 2.0], start=1):
             params = jax.tree.map(lambda x, n=number: 0 * x + n, state.params)
             yield state._replace(params=params), number, loss
@@ -125,24 +128,23 @@ def save_three_steps(path):
     """Plain descent, as Adam would blow rounding errors in tiny gradients up to whole steps."""
     import optax
 
-    from harp_jax.training.step import TrainState, compile_step
+    from harp_jax.training.step import Trainer, TrainState
 
     tunnels, series = task()
     optimizer, params = optax.sgd(0.1), harp.init_weights(SMALL, jax.random.key(0))
-    demands = harp.pair_demands(tunnels, series[:18]).reshape(3, 6, -1)
-    capacities = harp.link_values(tunnels.network.capacities)
-    network = jax.jit(harp.Problem.create)(harp.build_table(tunnels), capacities, demands[0, 0])
+    fixed = harp.Period.whole(tunnels, series)
+    varying = fixed._replace(capacities=fixed.capacities + np.arange(64)[:, None] / 9)
     changes = []
-    for devices in (jax.devices()[:1], jax.devices()):
-        state = TrainState(params, optimizer.init(params))
-        step = compile_step(
-            SMALL, optimizer, state, harp.build_layout(tunnels), network, 6, devices
-        )
-        for batch in demands:
-            state, _ = step(state, batch)
-        moved = jax.tree.map(np.subtract, state.params, params)
-        changes.append(np.concatenate([x.ravel() for x in jax.tree.leaves(moved)]))
-    np.savez(path, changes=changes, devices=jax.device_count())
+    for period in (fixed, varying):
+        source = harp.Recorded([period], [period])
+        for devices in (jax.devices()[:1], jax.devices()):
+            state = TrainState(params, optimizer.init(params))
+            trainer = Trainer(SMALL, optimizer, source.buckets[0], devices)
+            for seed in range(3):
+                state = trainer.update(state, source.batch(np.random.default_rng(seed), 6)[1])
+            moved = jax.tree.map(np.subtract, state.params, params)
+            changes.append(np.concatenate([x.ravel() for x in jax.tree.leaves(moved)]))
+    np.savez(path, one=changes[::2], four=changes[1::2], devices=jax.device_count())
 
 
 def test_four_devices_train_as_one_does(tmp_path):
@@ -152,10 +154,48 @@ def test_four_devices_train_as_one_does(tmp_path):
         [sys.executable, "-c", code], check=True, cwd=Path(__file__).parent, env=environment
     )
     with np.load(tmp_path / "out.npz") as saved:
-        (one, four), devices = saved["changes"], saved["devices"]
+        one, four, devices = saved["one"], saved["four"], saved["devices"]
     assert devices == 4
-    assert np.abs(one).max() > 1e-3
+    assert np.abs(one).max(1).min() > 1e-3
     np.testing.assert_allclose(four, one, atol=1e-6)
+
+
+def test_a_workdir_of_the_first_release_routes_as_it_did_and_resumes(tmp_path):
+    stored = Path(__file__).parent / "stored/workdir_1"
+    (tunnels, _), workdir = task(), shutil.copytree(stored, tmp_path / "run")
+    with np.load(stored / "expected.npz") as expected:
+        series, splits = expected["series"], expected["splits"]
+    routing = harp.Router(tunnels.network, tunnels, checkpoint=workdir).route(series[-1])
+    np.testing.assert_allclose(routing.splits, splits, atol=1e-5)
+    assert harp.train(dataclasses.replace(CONFIG, steps=20), tunnels, series, workdir)[:2] == (
+        20,
+        20,
+    )
+
+
+def test_soap_does_not_depend_on_the_basis_of_a_layers_inputs():
+    """Adam does, which is why it is slow on correlated features."""
+    random, soap = np.random.default_rng(0), scale_by_soap()
+    rotation = np.linalg.qr(random.normal(size=(3, 3)))[0]
+    gradient, results = random.normal(size=(3, 3)), []
+    for basis in (np.eye(3), rotation):
+        updates, _ = soap.update(jnp.asarray(gradient @ basis), soap.init(jnp.zeros((3, 3))))
+        results.append(np.asarray(updates) @ basis.T)
+    left, _, right = np.linalg.svd(gradient)
+    # Off its diagonal the first rotated gradient is rounding noise, so compare the diagonal.
+    for result in results:
+        np.testing.assert_allclose(np.diag(left.T @ result @ right.T), 1, atol=1e-3)
+
+
+def test_soap_stays_finite_when_a_features_gradient_dies_away():
+    soap = scale_by_soap()
+    gradients = np.random.default_rng(0).normal(size=(400, 6, 5)).astype(np.float32)
+    gradients[:, :3] *= np.geomspace(1, 1e-30, 400, dtype=np.float32)[:, None, None]
+    _, updates = jax.lax.scan(
+        lambda s, g: soap.update(g, s)[::-1], soap.init(gradients[0]), gradients
+    )
+    assert np.isfinite(updates).all()
+    assert 0.05 < np.abs(updates[-1]).max() < 5
 
 
 def test_the_code_for_accelerators_gives_the_same_answers(trained, tmp_path, monkeypatch):

@@ -1,17 +1,18 @@
 """Compare methods with the optimum over a series: a table, a CSV file and a plot."""
 
-from pathlib import Path
+from typing import Any
 
 from absl import flags
 
 from harp_jax import options
-from harp_jax.cli.shared_flags import define_input_flags, define_routing_flags
+from harp_jax.cli.shared_flags import define_input_flags, define_many_flags, define_routing_flags
 from harp_jax.errors import InputError
 from harp_jax.traffic.splits import LEAST_MATRICES, split_series
 
 
 def define_flags(values: flags.FlagValues) -> None:
     define_input_flags(values)
+    define_many_flags(values)
     flags.DEFINE_list(
         "method",
         [],
@@ -43,8 +44,9 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     from harp_jax.cli import inputs as cli
+    from harp_jax.cli.outputs import check_not_an_input, print_summary
     from harp_jax.evaluation import report
-    from harp_jax.evaluation.comparison import evaluate
+    from harp_jax.evaluation.comparison import evaluate_periods
     from harp_jax.files import check_writable
 
     for method in values.method:
@@ -52,41 +54,35 @@ def run(values: flags.FlagValues) -> None:
     options.check_limits(values.gap, values.max_iterations, values.time_limit)
     if values.out is not None:
         check_writable(values.out, [".csv"])
-        cli.check_not_an_input(values, values.out)
-    inputs = cli.read_inputs(values, values.fail)
-    length = inputs.traffic.length
-    split = values.split or ("test" if length >= LEAST_MATRICES else "all")
-    snapshots = split_series(length)[split]
-    if not snapshots:
-        raise InputError(f"the {split} split of {length} matrices is empty; give --split=all")
-    # Beside the model itself, the other methods run without it, so that they compare honestly.
-    routers = [
-        cli.build_router(
-            values,
-            inputs,
-            method,
-            None if "harp" in values.method and method != "harp" else values.checkpoint,
-        )
-        for method in values.method or [None]
-    ]
-    comparison = evaluate(
-        routers,
-        inputs.traffic.matrices(snapshots),
-        capacities=inputs.capacities,
-        reference=values.reference,
-        progress=True,
-    )
-    lines = cli.describe(values, inputs)
-    lines.append(
-        (
-            "Matrices",
-            f"{snapshots[0]:,} to {snapshots[-1]:,} ({split}), {len(snapshots):,} of {length:,}",
-        )
+        check_not_an_input(values.out, cli.input_files(values))
+    periods, lines = [], []
+    for inputs in cli.read_inputs(values):
+        split = values.split or ("test" if inputs.length >= LEAST_MATRICES else "all")
+        if not (times := split_series(inputs.length)[split]):
+            raise InputError(
+                f"the {split} split of {inputs.length} matrices is empty; give --split=all"
+            )
+        periods += (own := inputs.periods(times))
+        which = f"{times[0]:,} to {times[-1]:,} ({split}), {len(times):,} of {inputs.length:,}"
+        lines += [*inputs.describe(own), ("Matrices", which)]
+    if values.predictor:
+        lines.append(("Forecasts", f"methods see {values.predictor}, and are judged on the truth"))
+
+    def routers_for(tunnels: Any) -> dict[str, Any]:
+        # Beside the model itself, the other methods run without it, so that they compare honestly.
+        checkpoints = {
+            method: None if "harp" in values.method and method != "harp" else values.checkpoint
+            for method in values.method or [None]
+        }
+        routers = (cli.build_router(values, tunnels, *each) for each in checkpoints.items())
+        return {router.method: router for router in routers}
+
+    comparison = evaluate_periods(
+        periods, routers_for, predictor=values.predictor, reference=values.reference, progress=True
     )
     if values.out is not None:
-        plot = Path(values.out).with_suffix(".cdf.png")
-        report.write_csv(values.out, comparison, snapshots)
-        report.plot_cdf(plot, comparison)
-        lines.append(("Written to", f"{values.out} and {plot}"))
-    cli.print_summary(lines)
+        lines.append(("Written to", f"{values.out} and {report.write(values.out, comparison)}"))
+    print_summary(lines)
     print(f"\n{report.format_table(comparison)}")
+    if len(values.topologies) > 1:
+        print(f"\n{report.format_cases(comparison)}")

@@ -1,22 +1,29 @@
-"""Turns the shared flags into a network, tunnels, demands and routers."""
+"""Turns the shared flags into networks, tunnels, demands and routers."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from absl import flags
 
+from harp_jax.checkpoint import packaged
+from harp_jax.cli.outputs import Lines, describe_network
+from harp_jax.datasets.history import Period, during
 from harp_jax.errors import InputError
 from harp_jax.failures import capacities_after, reconnected
 from harp_jax.files import PathLike
 from harp_jax.formats.demands import demand_files, read_demands
+from harp_jax.formats.history import read_history
 from harp_jax.formats.topology import read_network
 from harp_jax.formats.tunnel_list import read_tunnels
-from harp_jax.network import LARGEST, Network
+from harp_jax.network import LARGEST
 from harp_jax.options import check_objective
 from harp_jax.router import Router
 from harp_jax.traffic.generators import gravity, ones
+from harp_jax.tunnels.packing import Packed
 from harp_jax.tunnels.paths import Tunnels
 from harp_jax.tunnels.search import find_tunnels
 
@@ -24,26 +31,129 @@ _GENERATED = (None, "gravity", "ones")
 _LOAD_GAP = 1e-5
 
 
-class Traffic(NamedTuple):
-    """A series whose matrices are generated or copied only when asked for."""
+@dataclasses.dataclass(frozen=True)
+class Traffic:
+    """A series whose matrices are generated or scaled only when a slice of it is taken."""
 
     length: int
-    matrices: Callable[[Sequence[int]], np.ndarray]
+    matrices: Callable[[slice], np.ndarray]
+    scale: float = 1.0
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, times: slice) -> np.ndarray:
+        matrices = self.matrices(times)
+        return matrices if self.scale == 1 else matrices * np.float64(self.scale)
 
 
-class Inputs(NamedTuple):
-    network: Network
-    capacities: np.ndarray  # After the failures.
-    tunnels: Tunnels  # With new ones for the pairs that the failures stranded.
-    traffic: Traffic  # Scaled.
-    snapshot: int
-    scale: float
+class Inputs:
+    """One topology with its traffic. All that is quick to check is checked before any search."""
+
+    def __init__(self, values: flags.FlagValues, name: str, demands: str | None) -> None:
+        self.name, self._values, self._history = name, values, None
+        if Path(name).suffix.lower() == ".npz":
+            if demands is not None:
+                raise InputError(f"{name}: a history has its own demands; leave --demands out")
+            self._history = read_history(name)
+            self.network = self._history.network
+        else:
+            self.network = read_network(name, default_capacity=values.default_capacity)
+        check_objective(values.objective, self.network.capacity_origin)
+        self._failures = values.fail if "fail" in values else []
+        capacities_after(self.network, self._failures)
+        self._traffic = self._read_traffic(demands)
+        self.length = len(self._traffic)
+        if not -self.length <= values.snapshot < self.length:
+            raise InputError(f"--snapshot is {values.snapshot}; give 0 to {self.length - 1}")
+        self.snapshot = values.snapshot % self.length
+
+    @functools.cached_property
+    def scale(self) -> float:
+        values, at = self._values, self.snapshot
+        if values.load is None:
+            return 1.0 if values.scale is None else values.scale
+        (period,) = self._intact(range(at, at + 1))
+        router = Router(self.network, period.tunnels, "pdhg", gap=_LOAD_GAP)
+        optimum = router.route(self._traffic[at : at + 1][0], capacities=period.capacities[at])
+        if not optimum.value:
+            raise InputError(f"matrix {at} loads no link; give --load another --snapshot")
+        return values.load / optimum.value
+
+    def periods(self, times: range, failures: Sequence[str] | None = None) -> list[Period]:
+        """These times, scaled, after the failures: by default those of `--fail`."""
+        traffic = dataclasses.replace(self._traffic, scale=self.scale)
+        whole = dataclasses.replace(self.network, capacities=np.ones(self.network.num_links))
+        left = capacities_after(whole, self._failures if failures is None else failures)
+        capacities = self._over_time((self._history or self.network).capacities * left)
+
+        def tunnels(period: Period) -> Tunnels:
+            if self._values.tunnels:
+                return period.tunnels
+            up = capacities[period.times.start : period.times.stop].max(0)
+            return reconnected(period.tunnels, up, self._values.tunnel_rule)
+
+        return [
+            Period(tunnels(x), traffic, x.times, capacities, self.name) for x in self._intact(times)
+        ]
+
+    def describe(self, periods: Sequence[Period]) -> Lines:
+        """What was read, as labelled lines for a summary."""
+        values, network, tunnels = self._values, self.network, periods[-1].tunnels
+        lines = describe_network(self.name, network, values.default_capacity)
+        failed = capacities_after(network, self._failures)
+        if changed := np.count_nonzero(failed != network.capacities):
+            lines.append(
+                ("Failures", f"{', '.join(values.fail)}: {changed} directed links affected")
+            )
+        origin = values.tunnels or f"{values.tunnel_rule} by {values.tunnel_metric}"
+        origin += f", in the last of {len(periods):,} clusters" if len(periods) > 1 else ""
+        lines.append(
+            ("Tunnels", f"{tunnels.num_tunnels:,} for {tunnels.num_pairs:,} pairs, {origin}")
+        )
+        return lines
+
+    def _intact(self, times: range) -> list[Period]:
+        values, history = self._values, self._history
+        if history is not None and not values.tunnels:
+            options = {"metric": values.tunnel_metric, "within": times}
+            return during(history.periods(values.k, values.tunnel_rule, **options), times)
+        capacities = self._over_time((history or self.network).capacities)
+        return [Period(self._tunnels, self._traffic, times, capacities)]
+
+    def _over_time(self, capacities: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(capacities, (self.length, self.network.num_links))
+
+    @functools.cached_property
+    def _tunnels(self) -> Tunnels:
+        values, metric = self._values, self._values.tunnel_metric
+        if values.tunnels:
+            return read_tunnels(values.tunnels, self.network, metric=metric)
+        return find_tunnels(
+            self.network, values.k, values.tunnel_rule, metric=metric, progress=True
+        )
+
+    def _read_traffic(self, demands: str | None) -> Traffic:
+        network, count, seed = self.network, self._values.num_matrices, self._values.seed
+        if demands == "gravity":
+            return Traffic(count, lambda times: gravity(network, range(count)[times], seed=seed))
+        if self._history is not None:
+            series = self._history.demands
+        elif demands == "ones":
+            series = ones(network)
+        elif demands is not None:
+            series = read_demands(demands, network)
+        elif network.demands is not None:
+            series = network.demands[None]
+        else:
+            raise InputError(
+                f"{self.name}: it carries no demands; give --demands a file, gravity or ones"
+            )
+        return Traffic(len(series), series.__getitem__)
 
 
-def read_inputs(values: flags.FlagValues, failures: Sequence[str] = ()) -> Inputs:
-    """Checks everything that is quick to check before it searches for tunnels."""
-    if values.topology is None:
-        raise InputError("no network; give --topology a file, or a name such as sndlib/polska")
+def read_inputs(values: flags.FlagValues) -> list[Inputs]:
+    """One for `--topology`, or one for each of `--topologies`."""
     if values.scale is not None and values.load is not None:
         raise InputError("--scale and --load both set the demands' size; give one of them")
     for name in ("scale", "load"):
@@ -51,42 +161,27 @@ def read_inputs(values: flags.FlagValues, failures: Sequence[str] = ()) -> Input
             raise InputError(
                 f"--{name} is {values[name].value}; give a number from 0 to {LARGEST:g}"
             )
-    network = read_network(values.topology, default_capacity=values.default_capacity)
-    check_objective(values.objective, network.capacity_origin)
-    capacities = capacities_after(network, failures)
-    traffic = _read_traffic(values, network)
-    if not -traffic.length <= values.snapshot < traffic.length:
-        raise InputError(f"--snapshot is {values.snapshot}; give 0 to {traffic.length - 1}")
-    snapshot, metric = values.snapshot % traffic.length, values.tunnel_metric
-    if values.tunnels:
-        tunnels = read_tunnels(values.tunnels, network, metric=metric)
-    else:
-        tunnels = find_tunnels(network, values.k, values.tunnel_rule, metric=metric, progress=True)
-    scale = 1.0 if values.scale is None else values.scale
-    if values.load is not None:
-        optimum = Router(network, tunnels, "pdhg", gap=_LOAD_GAP).route(
-            traffic.matrices([snapshot])[0]
-        )
-        if not optimum.value:
-            raise InputError(f"matrix {snapshot} loads no link; give --load another --snapshot")
-        scale = values.load / optimum.value
-    if not values.tunnels:
-        tunnels = reconnected(tunnels, capacities, values.tunnel_rule)
+    return [Inputs(values, name, demands) for name, demands in _named(values)]
 
-    def scaled(times: Sequence[int]) -> np.ndarray:
-        return (
-            traffic.matrices(times) if scale == 1 else traffic.matrices(times) * np.float64(scale)
-        )
 
-    return Inputs(network, capacities, tunnels, Traffic(traffic.length, scaled), snapshot, scale)
+def input_files(values: flags.FlagValues) -> Iterator[PathLike | None]:
+    yield from (values.tunnels, values.checkpoint, packaged(values.objective))
+    yield from Path(values.checkpoint).glob("*.npz") if values.checkpoint else []
+    for name, demands in _named(values):
+        yield name
+        yield from [] if demands is None or demands in _GENERATED else demand_files(demands)
 
 
 def build_router(
-    values: flags.FlagValues, inputs: Inputs, method: str | None, checkpoint: str | None
+    values: flags.FlagValues,
+    tunnels: Tunnels | Packed,
+    method: str | None,
+    checkpoint: Any,
+    **options: Any,
 ) -> Router:
     return Router(
-        inputs.network,
-        inputs.tunnels,
+        tunnels.network,
+        tunnels,
         method,
         values.objective,
         values.gap,
@@ -94,62 +189,25 @@ def build_router(
         checkpoint,
         max_iterations=values.max_iterations,
         time_limit=values.time_limit,
+        forecasts=values.predictor is not None,
+        **options,
     )
 
 
-def check_not_an_input(values: flags.FlagValues, out: PathLike) -> None:
-    if not Path(out).exists():
-        return
-    sources = [values.topology, values.tunnels, values.checkpoint]
-    sources += [] if values.demands in _GENERATED else demand_files(values.demands)
-    sources += Path(values.checkpoint).glob("*.npz") if values.checkpoint else []
-    if any(source and Path(source).exists() and Path(out).samefile(source) for source in sources):
-        raise InputError(f"{out}: this is one of the inputs; give --out another name")
-
-
-def describe(values: flags.FlagValues, inputs: Inputs) -> list[tuple[str, str]]:
-    """What was read, as labelled lines for a summary."""
-    network, tunnels = inputs.network, inputs.tunnels
-    lines = [
-        (
-            "Network",
-            f"{values.topology}: {network.num_nodes:,} nodes, {network.num_links:,} directed links",
-        )
-    ]
-    if network.capacity_origin == "equal":
-        lines.append(
-            (
-                "Capacities",
-                f"unknown, so assumed equal at {network.capacities[0]:g}; the MLU is only relative",
-            )
-        )
-    elif network.capacity_origin == "default":
-        lines.append(
-            ("Capacities", f"assumed to be {values.default_capacity:g} where none is stated")
-        )
-    if changed := np.count_nonzero(inputs.capacities != network.capacities):
-        lines.append(("Failures", f"{', '.join(values.fail)}: {changed} directed links affected"))
-    origin = values.tunnels or f"{values.tunnel_rule} by {values.tunnel_metric}"
-    lines.append(("Tunnels", f"{tunnels.num_tunnels:,} for {tunnels.num_pairs:,} pairs, {origin}"))
-    return lines
-
-
-def print_summary(lines: list[tuple[str, str]]) -> None:
-    width = max(len(label) for label, _ in lines) + 2
-    print("\n".join(f"{label:<{width}}{text}" for label, text in lines))
-
-
-def _read_traffic(values: flags.FlagValues, network: Network) -> Traffic:
-    if values.demands == "gravity":
-        return Traffic(values.num_matrices, lambda times: gravity(network, times, seed=values.seed))
-    if values.demands == "ones":
-        series = ones(network)
-    elif values.demands is not None:
-        series = read_demands(values.demands, network)
-    elif network.demands is not None:
-        series = network.demands[None]
-    else:
+def _named(values: flags.FlagValues) -> list[tuple[str, str | None]]:
+    """Each topology with its demands."""
+    names = values.topologies if "topologies" in values else []
+    if not names:
+        if values.topology is None:
+            raise InputError("no network; give --topology a file, or a name such as sndlib/polska")
+        return [(values.topology, values.demands)]
+    if values.topology is not None or values.tunnels is not None:
         raise InputError(
-            f"{values.topology}: it carries no demands; give --demands a file, gravity or ones"
+            "--topology and --tunnels are for one network; leave them or --topologies out"
         )
-    return Traffic(len(series), lambda times: series[np.asarray(times)])
+    demands = [part.strip() or None for part in (values.demands or "").split(",")]
+    if len(demands) not in (1, len(names)):
+        raise InputError(
+            f"{len(demands)} --demands for {len(names)} --topologies; give one or one each"
+        )
+    return list(zip(names, demands * (len(names) // len(demands)), strict=True))

@@ -6,25 +6,37 @@ from types import ModuleType
 
 from absl import flags
 
-from harp_jax.cli import evaluate, route, train
+from harp_jax.cli import evaluate, generate, route, train
 from harp_jax.errors import InputError
 
-_COMMANDS: dict[str, ModuleType] = {"route": route, "train": train, "evaluate": evaluate}
+_COMMANDS: dict[str, ModuleType] = {
+    "route": route,
+    "train": train,
+    "evaluate": evaluate,
+    "generate": generate,
+}
 _HELP = {"-h", "-help", "--help"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in _HELP:
+        print(_overview())
+        return 0
+    if name not in _COMMANDS:
+        return _refuse(f"there is no command '{name}'; choose from {', '.join(_COMMANDS)}")
+    return run_module(_COMMANDS[name], rest, f"harp {name}")
+
+
+def run_module(
+    command: ModuleType, arguments: Sequence[str] | None = None, usage: str | None = None
+) -> int:
+    """Runs a module that has `define_flags` and `run`, and returns the exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        if name in _HELP:
-            print(_overview())
-        elif name not in _COMMANDS:
-            raise InputError(f"there is no command '{name}'; choose from {', '.join(_COMMANDS)}")
-        else:
-            _run(name, rest)
+        _run(command, arguments, usage or f"python -m {getattr(command.__spec__, 'name', '')}")
     except InputError as error:
-        print(f"harp: {error}", file=sys.stderr)
-        return 2
+        return _refuse(str(error))
     except MemoryError:
         print("harp: out of memory; use fewer tunnels or matrices", file=sys.stderr)
         return 1
@@ -33,20 +45,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(name: str, arguments: Sequence[str]) -> None:
-    command, values = _COMMANDS[name], flags.FlagValues()
+def _run(command: ModuleType, arguments: Sequence[str], usage: str) -> None:
+    values = flags.FlagValues()
     command.define_flags(values)
     if _HELP.intersection(arguments):
-        print(f"Usage: harp {name} [--flagfile=FILE] [FLAGS]\n\n{command.__doc__}\n")
+        print(f"Usage: {usage} [--flagfile=FILE] [FLAGS]\n\n{command.__doc__}\n")
         print("\n".join(_describe(values[flag]) for flag in values))
         return
     try:
         _, *unused = values(["harp", *arguments])
     except flags.Error as error:
-        raise InputError(f"{error}; see `harp {name} --help`") from None
+        raise InputError(f"{error}; see `{usage} --help`") from None
     if unused:
-        raise InputError(f"'{unused[0]}' belongs to no flag; see `harp {name} --help`")
+        raise InputError(f"'{unused[0]}' belongs to no flag; see `{usage} --help`")
     command.run(values)
+
+
+def _refuse(message: str) -> int:
+    print(f"harp: {message}", file=sys.stderr)
+    return 2
 
 
 def _overview() -> str:

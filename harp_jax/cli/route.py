@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from harp_jax.routing import Routing
 
 _BUSIEST_SHOWN = 5
+# For one matrix, the model must also win back the seconds that it takes to load.
+_LEAST_FOR_HEAD_START = 2_000_000
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -30,23 +32,35 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     from harp_jax.cli import inputs as cli
+    from harp_jax.cli.outputs import check_not_an_input, print_summary
     from harp_jax.formats.routing_file import check_routing_path, write_routing
+    from harp_jax.traffic.predictors import LONGEST_MEMORY, forecast
 
     options.check_limits(values.gap, values.max_iterations, values.time_limit)
     if values.out is not None:
         check_routing_path(values.out)
-        cli.check_not_an_input(values, values.out)
-    inputs = cli.read_inputs(values, values.fail)
-    router = cli.build_router(values, inputs, values.method, values.checkpoint)
-    matrix = inputs.traffic.matrices([inputs.snapshot])[0]
-    routing = router.route(matrix, capacities=inputs.capacities)
+        check_not_an_input(values.out, cli.input_files(values))
+    (inputs,) = cli.read_inputs(values)
+    at, notes = inputs.snapshot, {"snapshot": inputs.snapshot, "scale": inputs.scale}
+    (period,) = inputs.periods(range(at, at + 1))
+    if values.predictor:
+        past = period.series[max(at + 1 - LONGEST_MEMORY, 0) : at + 1]
+        matrix, origin = forecast(past, values.predictor), f"forecast by {values.predictor} after"
+        notes["predictor"] = values.predictor
+    else:
+        matrix, origin = period.series[at : at + 1][0], "from"
+    large = period.tunnels.hops.size >= _LEAST_FOR_HEAD_START
+    router = cli.build_router(
+        values, period.tunnels, values.method, values.checkpoint, head_start=large
+    )
+    routing = router.route(matrix, capacities=period.capacities[at])
     scaled = "" if inputs.scale == 1 else f", scaled by {inputs.scale:.6g}"
-    demand = f"{routing.demands.sum():.6g} in all, from matrix {inputs.snapshot}{scaled}"
-    lines = [*cli.describe(values, inputs), ("Demand", demand), *_describe(routing)]
+    demand = f"{routing.demands.sum():.6g} in all, {origin} matrix {at}{scaled}"
+    lines = [*inputs.describe([period]), ("Demand", demand), *_describe(routing)]
     if values.out is not None:
-        write_routing(values.out, routing, snapshot=inputs.snapshot, scale=inputs.scale)
+        write_routing(values.out, routing, **notes)
         lines.append(("Written to", values.out))
-    cli.print_summary(lines)
+    print_summary(lines)
 
 
 def _describe(routing: "Routing") -> list[tuple[str, str]]:
@@ -54,6 +68,8 @@ def _describe(routing: "Routing") -> list[tuple[str, str]]:
     stopped = (
         f", stopped by its {routing.status.replace('_', ' ')}" if "limit" in routing.status else ""
     )
+    if routing.method == "auto" and routing.status == "unrefined":
+        stopped = ", not refined, as a forecast's exact optimum is fragile"
     paths = "its shortest paths" if routing.method == "ecmp" else "these tunnels"
     gap = "" if routing.gap is None else f": a gap of {100 * routing.gap:.2g}%"
     if routing.gap is not None and routing.gap > 0.1:

@@ -5,13 +5,29 @@ from absl import flags
 from harp_jax import options
 
 
-def define_input_flags(values: flags.FlagValues) -> None:
+def define_network_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "topology",
         None,
-        "A node-link JSON file, or a TopoHub name such as sndlib/germany50.",
+        "A node-link JSON file, a TopoHub name such as sndlib/germany50, or a history's .npz file.",
         flag_values=values,
     )
+    flags.DEFINE_float(
+        "default_capacity", None, "The capacity of links that state none.", flag_values=values
+    )
+
+
+def define_many_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_list(
+        "topologies",
+        [],
+        "Several in place of --topology. Give --demands once for all, or likewise one for each.",
+        flag_values=values,
+    )
+
+
+def define_input_flags(values: flags.FlagValues) -> None:
+    define_network_flags(values)
     flags.DEFINE_string(
         "demands",
         None,
@@ -34,8 +50,12 @@ def define_input_flags(values: flags.FlagValues) -> None:
         "Scales the demands to this optimal MLU, on the intact network at --snapshot.",
         flag_values=values,
     )
-    flags.DEFINE_float(
-        "default_capacity", None, "The capacity of links that state none.", flag_values=values
+    flags.DEFINE_enum(
+        "predictor",
+        None,
+        options.PREDICTORS,
+        "Route each interval from a forecast; `harp route` routes the one after --snapshot.",
+        flag_values=values,
     )
     flags.DEFINE_integer(
         "k", 8, "Tunnels per pair.", lower_bound=1, upper_bound=options.MAX_K, flag_values=values
@@ -62,7 +82,12 @@ def define_input_flags(values: flags.FlagValues) -> None:
 
 
 def define_routing_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("checkpoint", None, "A workdir of `harp train`.", flag_values=values)
+    flags.DEFINE_string(
+        "checkpoint",
+        None,
+        "A workdir of `harp train`. Default: the packaged weights.",
+        flag_values=values,
+    )
     flags.DEFINE_float(
         "gap",
         1e-3,

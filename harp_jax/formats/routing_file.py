@@ -46,12 +46,12 @@ def _write_csv(path: Path, routing: Routing, summary: dict[str, Any]) -> None:
         writer.writerow(["source", "target", "demand", "path", "share", "format"])
         for records in (routing.routes(), routing.unroutable()):
             for route in records:
-                pair = [_as_text(route["source"]), _as_text(route["target"]), route["demand"]]
+                pair = [as_text(route["source"]), as_text(route["target"]), route["demand"]]
                 for tunnel in route.get("tunnels", [{"path": [], "share": 0.0}]):
                     writer.writerow([*pair, encode(tunnel["path"]), tunnel["share"], FORMAT])
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     """Keeps a spreadsheet from running a name as a formula. Dropping one leading ' undoes it."""
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@", "'")) else name
 

@@ -11,7 +11,7 @@ from flax import struct
 
 from harp_jax.compilation import on_cpu
 from harp_jax.tunnels.paths import Tunnels, pad_runs
-from harp_jax.tunnels.table import bucket, padded_to
+from harp_jax.tunnels.table import Sizes
 
 # Each group is compiled apart, which takes longer than padding this much work would.
 _MAX_GROUPS = 8
@@ -33,17 +33,18 @@ class Blocks(struct.PyTreeNode):
         return self.groups[0].shape[-1]
 
 
-def build_blocks(tunnels: Tunnels) -> Blocks:
-    cls = bucket(tunnels.network.num_links)
-    num_pairs = bucket(tunnels.num_pairs)
-    starts, hops = (padded_to(x.T, num_pairs) for x in (tunnels.starts, tunnels.hops))
-    lanes = _lanes(tunnels)
+def build_blocks(tunnels: Tunnels, sizes: Sizes) -> Blocks:
+    """The shapes depend on `sizes` alone."""
+    starts, hops, cls = sizes.slots(tunnels.starts), sizes.slots(tunnels.hops), sizes.links
+    by_hops = np.array([0, *sizes.by_hops])
+    lanes = _lanes(by_hops)
     first_token = np.zeros(hops.shape, np.uint32)
     groups, used, shorter = [], 0, 0
-    for longest in _group_limits(hops):
+    for longest in _group_limits(by_hops):
         members = (hops > shorter) & (hops <= longest)
-        count, width = int(members.sum()), longest + 1
-        rows = np.full((-(-count // lanes) * lanes or lanes, width), cls + 1, np.uint32)
+        count, room = int(members.sum()), int(by_hops[shorter + 1 : longest + 1].sum())
+        width = longest + 1
+        rows = np.full((-(-room // lanes) * lanes or lanes, width), cls + 1, np.uint32)
         rows[:, 0] = cls
         rows[:count, 1:] = pad_runs(tunnels.links, starts[members], hops[members], longest, cls + 1)
         groups.append(jax.device_put(rows.reshape(-1, lanes, width).swapaxes(1, 2)))
@@ -103,18 +104,17 @@ def _map_blocks_backward(
 map_blocks.defvjp(_map_blocks_forward, _map_blocks_backward)
 
 
-def _lanes(tunnels: Tunnels) -> int:
-
+def _lanes(by_hops: np.ndarray) -> int:
     block_tokens = 2_500 if on_cpu() else 1_000_000
-    mean_tokens = 1 + tunnels.hops.sum() / max(tunnels.num_tunnels, 1)
-    lanes = min(block_tokens / mean_tokens, tunnels.num_tunnels / 16)
+    mean_tokens = 1 + by_hops @ np.arange(len(by_hops)) / max(by_hops.sum(), 1)
+    lanes = min(block_tokens / mean_tokens, by_hops.sum() / 16)
     # An odd multiple of the vector width keeps a block's rows out of each other's cache sets.
     return 16 * (int(lanes) // 16 | 1)
 
 
-def _group_limits(hops: np.ndarray) -> list[int]:
+def _group_limits(by_hops: np.ndarray) -> list[int]:
     """The most hops in each group. Merges the neighbours that it costs least to pad alike."""
-    limits, counts = np.unique(hops[hops > 0], return_counts=True)
+    limits, counts = np.flatnonzero(by_hops), by_hops[by_hops > 0]
     while len(limits) > 1:
         work = (limits + 1) * (limits + 13)  # Dense layers cost as much as 12 tokens' attention.
         padding = counts[:-1] * np.diff(work)

@@ -8,8 +8,7 @@ from flax import struct
 
 from harp_jax.models.layers import Linear, leaky_relu
 from harp_jax.network import Network
-from harp_jax.problem import link_values
-from harp_jax.tunnels.table import bucket
+from harp_jax.tunnels.table import Sizes, padded_to
 
 
 class Wiring(struct.PyTreeNode):
@@ -19,31 +18,35 @@ class Wiring(struct.PyTreeNode):
     targets: jax.Array  # [E]
     num_nodes: int = struct.field(pytree_node=False)
 
+    def into_nodes(self, values: jax.Array) -> jax.Array:
+        return jraph.segment_sum(values, self.targets, self.num_nodes)
 
-def build_wiring(network: Network) -> Wiring:
-    sources, targets = (jnp.asarray(link_values(x)) for x in (network.sources, network.targets))
-    return Wiring(sources, targets, bucket(network.num_nodes))
+    def out_of_nodes(self, values: jax.Array) -> jax.Array:
+        return jraph.segment_sum(values, self.sources, self.num_nodes)
+
+
+def build_wiring(network: Network, sizes: Sizes) -> Wiring:
+    sources, targets = padded_to([network.sources, network.targets], sizes.links)
+    return Wiring(jnp.asarray(sources), jnp.asarray(targets), sizes.nodes)
 
 
 class LinkEncoder(nn.Module):
-    """[E] capacities -> [4 * layers, E] embeddings. A link that is down counts as absent."""
+    """[features, nodes] and [E] weights -> [4 * layers, E]. A link of weight 0 counts as absent."""
 
     layers: int
 
     @nn.compact
-    def __call__(self, wiring: Wiring, capacities: jax.Array) -> jax.Array:
-        sources, targets, size = wiring.sources, wiring.targets, wiring.num_nodes
-        in_degree = jraph.segment_sum((capacities > 0).astype(capacities.dtype), targets, size)
-        nodes = jnp.stack([in_degree, jraph.segment_sum(capacities, sources, size)])
-        # jraph's GraphConvolution ignores edge weights, and HARP's are the capacities.
-        scale = jax.lax.rsqrt(1 + jraph.segment_sum(capacities, targets, size))[None]
+    def __call__(self, wiring: Wiring, nodes: jax.Array, weights: jax.Array) -> jax.Array:
+        sources, targets = wiring.sources, wiring.targets
+        # jraph's GraphConvolution ignores edge weights.
+        scale = jax.lax.rsqrt(1 + wiring.into_nodes(weights))[None]
         outputs = []
         for index in range(self.layers):
             width = 4 if index else 3
             sent = Linear(width, use_bias=False, name=f"layer_{index}")(nodes) * scale
-            received = jraph.segment_sum(sent.T[sources] * capacities[:, None], targets, size).T
+            received = wiring.into_nodes(sent.T[sources] * weights[:, None]).T
             bias = self.param(f"bias_{index}", nn.initializers.zeros, (width,), jnp.float32)
             nodes = leaky_relu((sent + received) * scale + bias[:, None])
             outputs.append(nodes)
         nodes = jnp.concatenate(outputs)
-        return jnp.concatenate([nodes[:, sources] + nodes[:, targets], capacities[None]])
+        return jnp.concatenate([nodes[:, sources] + nodes[:, targets], weights[None]])

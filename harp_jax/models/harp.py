@@ -1,46 +1,65 @@
 """HARP as published: a GCN, a set transformer, MLP1 and the recurrent adjustment unit (RAU)."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from flax import struct
 
-from harp_jax.errors import InputError
 from harp_jax.models.attention import TunnelEncoder
+from harp_jax.models.base import ModelConfig, Output, single_link
 from harp_jax.models.blocks import Blocks, build_blocks
 from harp_jax.models.gcn import LinkEncoder, Wiring, build_wiring
-from harp_jax.models.layers import Scorer
+from harp_jax.models.layers import Scorer, softmax_shares
 from harp_jax.objectives import BY_NAME, Objective
-from harp_jax.options import check_choice
 from harp_jax.problem import Problem, ratio
 from harp_jax.tunnels.operators import bottleneck
 from harp_jax.tunnels.paths import Tunnels
-from harp_jax.tunnels.table import Cut, Table
+from harp_jax.tunnels.table import Sizes
 
-_MAX_DEPTH = 64
 _LARGEST_CAPACITY = 10
 
 
 @dataclasses.dataclass(frozen=True)
-class HarpConfig:
-    """The network's size. The defaults are the authors'."""
+class HarpConfig(ModelConfig):
+    """The `paper` preset. The default sizes are the authors'."""
 
-    objective: str = "mlu"
     gcn_layers: int = 3
     attention_layers: int = 2
     hidden_layers: int = 2
     rau_steps: int = 7
 
-    def __post_init__(self) -> None:
-        check_choice("objective", self.objective, BY_NAME)
-        limits = {"gcn_layers": 1, "attention_layers": 1, "hidden_layers": 1, "rau_steps": 0}
-        for name, least in limits.items():
-            value = getattr(self, name)
-            if not isinstance(value, int) or not least <= value <= _MAX_DEPTH:
-                raise InputError(f"{name} is {value}; give {least} to {_MAX_DEPTH}")
+    preset: ClassVar = "paper"
+    encodes: ClassVar = True
+    least_sizes: ClassVar = {
+        "gcn_layers": 1,
+        "attention_layers": 1,
+        "hidden_layers": 1,
+        "rau_steps": 0,
+    }
+
+    def init(self, key: jax.Array) -> Any:
+        wiring, problem = single_link()
+        index = problem.table.base
+        return Harp(self).init(key, Layout(wiring, Blocks((index[None],), index)), problem)
+
+    def layout(self, tunnels: Tunnels, sizes: Sizes) -> "Layout":
+        return Layout(build_wiring(tunnels.network, sizes), build_blocks(tunnels, sizes))
+
+    def encode(self, params: Any, layout: "Layout", network: Problem) -> tuple[Any, Any]:
+        capacities = model_capacities(network.capacities)
+        encoding: Any = Harp(self).apply(params, layout, capacities, method=Harp.encode)
+        return encoding.tokens, encoding.replace(tokens=None)
+
+    def solve(self, params: Any, encoding: tuple[Any, Any], problem: Problem) -> Output:
+        tokens, rest = encoding
+        problem = model_problem(BY_NAME[self.objective], problem)
+        shares: Any = Harp(self).apply(
+            params, rest.replace(tokens=tokens), problem, method=Harp.split
+        )
+        return Output(shares, jnp.zeros_like(problem.capacities))
 
 
 class Layout(NamedTuple):
@@ -50,8 +69,9 @@ class Layout(NamedTuple):
     blocks: Blocks
 
 
-def build_layout(tunnels: Tunnels) -> Layout:
-    return Layout(build_wiring(tunnels.network), build_blocks(tunnels))
+def build_layout(tunnels: Tunnels, config: ModelConfig | None = None) -> Any:
+    """What a model, by default the `paper` preset, needs besides the tunnels' `Table`."""
+    return (config or HarpConfig()).layout(tunnels, Sizes.fitting([tunnels]))
 
 
 class Encoding(struct.PyTreeNode):
@@ -86,7 +106,10 @@ class Harp(nn.Module):
         return self.split(self.encode(layout, problem.capacities), problem)
 
     def encode(self, layout: Layout, capacities: jax.Array) -> Encoding:
-        links = self.gcn(layout.wiring, capacities)
+        wiring = layout.wiring
+        in_degree = wiring.into_nodes((capacities > 0).astype(capacities.dtype))
+        nodes = jnp.stack([in_degree, wiring.out_of_nodes(capacities)])
+        links = self.gcn(wiring, nodes, capacities)
         tokens = self.attention(layout.blocks, links)
         return Encoding(tokens, layout.blocks.first_token, links.sum(0), layout.blocks.lanes)
 
@@ -97,7 +120,7 @@ class Harp(nn.Module):
         demands = jnp.broadcast_to(problem.demands[None], shape).ravel()
 
         def to_shares(logits: jax.Array) -> jax.Array:
-            return _softmax(logits.reshape(shape), problem.live, objective.may_drop_demand)
+            return softmax_shares(logits.reshape(shape), problem.live, objective.may_drop_demand)
 
         def adjust(rau: Scorer, logits: jax.Array, _: None) -> tuple[jax.Array, None]:
             utilization = problem.utilization(to_shares(logits))
@@ -116,17 +139,8 @@ class Harp(nn.Module):
         return objective.feasible(problem, shares) if objective.may_drop_demand else shares
 
 
-def init_weights(config: HarpConfig, key: jax.Array) -> Any:
-    """No weight depends on the network, so a single link serves to shape them."""
-    index = jnp.zeros((1, 1), jnp.int32)
-    table = Table(index, (Cut(index, index, index[0]),), index, num_links=1)
-    layout = Layout(Wiring(index[0], index[0], num_nodes=1), Blocks((index[None],), index))
-    one = jnp.ones(1, jnp.float32)
-    return Harp(config).init(key, layout, Problem.create(table, one, one))
-
-
-def weight_shapes(config: HarpConfig) -> Any:
-    return jax.eval_shape(lambda: init_weights(config, jax.random.key(0)))
+def init_weights(config: ModelConfig, key: jax.Array) -> Any:
+    return config.init(key)
 
 
 def model_capacities(capacities: jax.Array) -> jax.Array:
@@ -143,13 +157,3 @@ def model_problem(objective: Objective, problem: Problem) -> Problem:
         demands = ratio(demands, mlu)
     capacities = model_capacities(problem.capacities)
     return problem.replace(capacities=capacities, demands=demands.astype(jnp.float32))
-
-
-def _softmax(logits: jax.Array, live: jax.Array, may_drop_demand: bool) -> jax.Array:
-    """Over a pair's live tunnels and, where demand may be dropped, one more slot of logit 0."""
-    logits = jnp.where(live, logits, -jnp.inf)
-    floor = 0.0 if may_drop_demand else jnp.finfo(logits.dtype).min
-    top = jax.lax.stop_gradient(logits.max(0, keepdims=True, initial=floor))
-    weights = jnp.exp(logits - top)
-    total = weights.sum(0, keepdims=True) + (jnp.exp(-top) if may_drop_demand else 0)
-    return weights * ratio(1, total)

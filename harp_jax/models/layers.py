@@ -4,8 +4,23 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from harp_jax.problem import ratio
+
 # PyTorch's default for a linear layer, with which the published model trains.
-_LINEAR_INIT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform", in_axis=1, out_axis=0)
+_PYTORCH_SCALE = 1 / 3
+
+
+def _initializer(scale: float) -> nn.initializers.Initializer:
+    return nn.initializers.variance_scaling(scale, "fan_in", "uniform", in_axis=1, out_axis=0)
+
+
+def squash(x: jax.Array) -> jax.Array:
+    """Like tanh, but cheaper, and its tails keep more of a gradient."""
+    return x * jax.lax.rsqrt(1 + x * x)
+
+
+def safe_log(x: jax.Array) -> jax.Array:
+    return jnp.log(x + 1e-12)
 
 
 def leaky_relu(x: jax.Array) -> jax.Array:
@@ -17,13 +32,25 @@ def matmul(left: jax.Array, right: jax.Array) -> jax.Array:
     return jnp.matmul(left, right, precision="highest")
 
 
+def softmax_shares(logits: jax.Array, live: jax.Array, may_drop_demand: bool) -> jax.Array:
+    """Over a pair's live tunnels and, where demand may be dropped, one more slot of logit 0."""
+    logits = jnp.where(live, logits, -jnp.inf)
+    floor = 0.0 if may_drop_demand else jnp.finfo(logits.dtype).min
+    top = jax.lax.stop_gradient(logits.max(0, keepdims=True, initial=floor))
+    weights = jnp.exp(logits - top)
+    total = weights.sum(0, keepdims=True) + (jnp.exp(-top) if may_drop_demand else 0)
+    return weights * ratio(1, total)
+
+
 class Linear(nn.Module):
     features: int
     use_bias: bool = True
+    scale: float = _PYTORCH_SCALE  # The first outputs' variance over the inputs'.
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        x = matmul(self.param("weight", _LINEAR_INIT, (self.features, len(x)), jnp.float32), x)
+        shape = self.features, len(x)
+        x = matmul(self.param("weight", _initializer(self.scale), shape, jnp.float32), x)
         if self.use_bias:
             x += self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)[:, None]
         return x
@@ -51,7 +78,7 @@ class Scorer(nn.Module):
         """Reads [items, features] embeddings, followed by numbers that are [items] or scalars."""
         features = embeddings.shape[1]
         width = features + len(numbers)
-        weight = self.param("weight", _LINEAR_INIT, (width, width), jnp.float32)
+        weight = self.param("weight", _initializer(_PYTORCH_SCALE), (width, width), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (width,), jnp.float32)
         # Joining the inputs first would have XLA gather the embeddings one number at a time.
         x = matmul(weight[:, :features], embeddings.T) + bias[:, None]

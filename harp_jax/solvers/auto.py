@@ -3,6 +3,8 @@
 Call everything here under `jax.enable_x64`.
 """
 
+from collections.abc import Callable
+
 import chex
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +28,7 @@ def solve_auto(
     batch: Batch,
     gap: float,
     budget: Budget,
-    guess: Guess,
+    guess: Callable[[], Guess],
     lengths: np.ndarray | None,
 ) -> Solution:
     """Proves `gap` and then, given [E] `lengths`, spends what is left of it on shorter paths."""
@@ -34,7 +36,8 @@ def solve_auto(
         solution = _most_flow(batch, gap, budget, guess)
         limit = np.ones(len(batch.demands))
     else:
-        solution = prove(LeastMlu, batch, Goal(gap if lengths is None else gap / 2), budget, guess)
+        goal = Goal(gap if lengths is None else gap / 2)
+        solution = prove(LeastMlu, batch, goal, budget, guess())
         limit = np.maximum(
             np.asarray(solution.value), np.asarray(solution.bound) * (1 + 0.95 * gap)
         )
@@ -63,16 +66,16 @@ def solve_auto(
     return assess(objective, batch, shares, solution.prices)
 
 
-def _most_flow(batch: Batch, gap: float, budget: Budget, guess: Guess) -> Solution:
+def _most_flow(batch: Batch, gap: float, budget: Budget, guess: Callable[[], Guess]) -> Solution:
     """A gap in flow would allow dropping some demand that fits, so first ask whether all does."""
-    fit = prove(LeastMlu, batch, Goal(1e-3, good_value=0.99, hopeless_bound=1), budget, guess)
+    fit = prove(LeastMlu, batch, Goal(1e-3, good_value=0.99, hopeless_bound=1), budget)
     close_call = Goal(_FITS, good_value=1, hopeless_bound=1)
     if not close_call.reached(np.asarray(fit.value), np.asarray(fit.bound)).all():
         fit = prove(LeastMlu, batch, close_call, budget, (fit.shares, fit.prices))
     fits = np.asarray(fit.value) <= 1 + min(_FITS, gap)
     shares, prices = np.asarray(fit.shares), batch.no_prices
     if not fits.all():
-        flow = prove(MostFlow, batch, Goal(np.where(fits, np.inf, gap)), budget, guess)
+        flow = prove(MostFlow, batch, Goal(np.where(fits, np.inf, gap)), budget, guess())
         if not fits.any():
             return flow
         shares = np.where(fits[:, None, None], shares, flow.shares)

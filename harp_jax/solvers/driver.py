@@ -6,7 +6,7 @@ Call everything here under `jax.enable_x64`.
 import dataclasses
 import functools
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,13 @@ _FLOAT32_GAP = 2e-5
 _FLOAT32_ITERATIONS = 2_000
 
 Guess = tuple[ArrayLike, ArrayLike] | None  # [batch, K, P] shares and [batch, E] prices.
+
+
+class NearOptimum(NamedTuple):
+    """A guess that the first steps should trust."""
+
+    shares: jax.Array
+    prices: jax.Array
 
 
 @dataclasses.dataclass
@@ -95,7 +102,9 @@ def _begin(
         problem = batch.network.with_demands(demands)
         task = kind.create(problem, details)
         shares, prices = guess or (0 * problem.even_shares, 0 * problem.capacities)
-        return pdhg.init(*cast((task, *task.guess(problem, shares, prices)), dtype))
+        task, shares, prices = cast((task, *task.guess(problem, shares, prices)), dtype)
+        state = pdhg.init(task, shares, prices)
+        return pdhg.trusting(task.problem, state) if isinstance(guess, NearOptimum) else state
 
     return map_batch(one, batch.demands, details, guess)
 

@@ -12,6 +12,7 @@ idle then stop holding the others back.
 """
 
 import abc
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -109,6 +110,22 @@ def init(program: Program, shares: jax.Array, prices: jax.Array) -> State:
     return State(point, point, steps, program.score(*point), jnp.int32(0), jnp.int32(0))
 
 
+def trusting(problem: Problem, state: State) -> State:
+    """Fits the first steps to a start that is nearly optimal."""
+    (shares, prices, _), old = state.point, state.steps
+    unsettled = jnp.maximum(shares * (1 - shares), 0)
+    steps = _steps(
+        problem,
+        jnp.sqrt(old.mobility * (_per_traffic(problem, unsettled) + 0.2)),
+        _prior_weight(problem) * (_per_prior(problem, prices) + 0.3),
+    )
+    distances = _distances(problem, steps, unsettled + 0.01 * problem.even_shares, prices)
+    steps = steps._replace(balance=1.5 * ratio(*distances))
+    return state._replace(
+        steps=jax.tree.map(functools.partial(jnp.where, steps.balance > 0), steps, old)
+    )
+
+
 def advance(program: Program, state: State, goal: Goal, limit: jax.typing.ArrayLike) -> State:
     """Iterates until `state.best` reaches the goal, or `state.iterations` the limit."""
 
@@ -161,6 +178,18 @@ def _prior_weight(problem: Problem) -> jax.Array:
     return ratio(1, problem.capacities) ** 0.7
 
 
+def _per_traffic(problem: Problem, values: jax.Array) -> jax.Array:
+    """[K, P] Scaled to a mean of 1, with each tunnel weighted by its pair's demand."""
+    traffic = problem.demands[None] * problem.live
+    return ratio(values * traffic.sum(), (values * traffic).sum())
+
+
+def _per_prior(problem: Problem, prices: jax.Array) -> jax.Array:
+    """[E] Over the prior weights, and scaled to a mean of 1."""
+    prices = ratio(prices, _prior_weight(problem))
+    return ratio(prices * (problem.capacities > 0).sum(), prices.sum())
+
+
 def _steps(problem: Problem, mobility: jax.Array, weight: jax.Array) -> Steps:
     weight = ratio(weight, weight.max())
     reach = problem.loads(mobility)
@@ -181,17 +210,15 @@ def _distances(
 
 def _restart(problem: Problem, state: State, point: Point) -> State:
     """Anchors at the last result, and fits the steps to the distances moved since the last time."""
-    old, prior, up = state.steps, _prior_weight(problem), problem.capacities > 0
+    old, prior = state.steps, _prior_weight(problem)
     moved, repriced = (
         abs(now - then) for now, then in zip(point[:2], state.anchor[:2], strict=True)
     )
 
     # What has not moved may yet: shares inside their range, and prices above zero, most of all.
-    unsettled = moved + 0.3 * jnp.maximum(point.shares * (1 - point.shares), 0)
-    traffic = problem.demands[None] * problem.live
-    unsettled = ratio(unsettled * traffic.sum(), (unsettled * traffic).sum())
-    pricey = ratio(repriced + 0.3 * point.prices, prior)
-    pricey = ratio(pricey * up.sum(), pricey.sum())
+    inside = jnp.maximum(point.shares * (1 - point.shares), 0)
+    unsettled = _per_traffic(problem, moved + 0.3 * inside)
+    pricey = _per_prior(problem, repriced + 0.3 * point.prices)
     steps = _steps(
         problem,
         jnp.sqrt(old.mobility * (unsettled + 0.05)),

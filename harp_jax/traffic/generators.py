@@ -25,17 +25,25 @@ def gravity(network: Network, times: Sequence[int] = (0,), *, seed: int = 0) -> 
     depends on its time and the seed, but not on the other times or on the order of nodes.
     """
     size, ranks = network.num_nodes, network.name_ranks
-    leaving, entering = (
-        np.bincount(ends, network.capacities, size) for ends in (network.sources, network.targets)
-    )
-    mean = np.outer(leaving, entering) * ones(network)[0]
-    links = sparse.csr_array((network.capacities, (network.sources, network.targets)), (size, size))
-    hops = csgraph.shortest_path(links > 0, unweighted=True)
-    traffic = (mean * np.where(np.isfinite(hops), hops, 0)).sum()
-    mean *= _MEAN_UTILIZATION * network.capacities.sum() / (traffic or 1)
+    mean = sized(network, gravity_weights(network))
     series = np.empty((len(times), size, size), np.float32)
     for matrix, time in zip(series, times, strict=True):
         random = np.random.default_rng([seed, time])
         noise = sum(random.normal(size=shape) for shape in [(size, 1), (1, size), (size, size)])
         matrix[:] = mean * np.exp(_NOISE * noise - 1.5 * _NOISE**2)[np.ix_(ranks, ranks)]
     return series
+
+
+def gravity_weights(network: Network) -> np.ndarray:
+    """[nodes, nodes] The capacity that leaves the source times that which enters the target."""
+    ends = network.sources, network.targets
+    return np.outer(*(np.bincount(nodes, network.capacities, network.num_nodes) for nodes in ends))
+
+
+def sized(network: Network, weights: np.ndarray) -> np.ndarray:
+    """Demands in these proportions that would fill a tenth of all capacity on shortest paths."""
+    size, weights = network.num_nodes, weights * ones(network)[0]
+    links = sparse.csr_array((network.capacities, (network.sources, network.targets)), (size, size))
+    hops = csgraph.shortest_path(links > 0, unweighted=True)
+    traffic = (weights * np.where(np.isfinite(hops), hops, 0)).sum()
+    return weights * (_MEAN_UTILIZATION * network.capacities.sum() / (traffic or 1))

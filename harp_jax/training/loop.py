@@ -10,40 +10,57 @@ import jax
 import numpy as np
 import optax
 
-from harp_jax.checkpoint import save_model
-from harp_jax.compilation import batch_size, on_cpu, outer_jit
+from harp_jax.checkpoint import load_model, packaged, save_model
+from harp_jax.datasets.history import Period, split_periods
+from harp_jax.datasets.recorded import Recorded
+from harp_jax.datasets.source import Source
 from harp_jax.errors import InputError
-from harp_jax.files import PathLike
-from harp_jax.models.harp import HarpConfig, Layout, build_layout, init_weights
-from harp_jax.models.inference import encode, split
+from harp_jax.files import PathLike, digest
+from harp_jax.models.base import ModelConfig
+from harp_jax.models.harp import HarpConfig
 from harp_jax.objectives import BY_NAME
 from harp_jax.options import check_objective
-from harp_jax.problem import Problem, link_values, pair_demands
 from harp_jax.progress import progress_bar
-from harp_jax.traffic.splits import LEAST_MATRICES, split_series
-from harp_jax.training.step import TrainState, compile_step
+from harp_jax.training.soap import scale_by_soap
+from harp_jax.training.step import Trainer, TrainState
 from harp_jax.training.workdir import Progress, Workdir
 from harp_jax.tunnels.paths import Tunnels
-from harp_jax.tunnels.table import build_table
 
-_MOST_VALIDATION = 512
+_FRESH_RATE, _FINE_TUNING_RATE = 7e-3, 2e-3
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainConfig:
-    model: HarpConfig = dataclasses.field(default_factory=HarpConfig)
+    """How to train.
+
+    Attributes:
+        model: Which model, and its size.
+        steps: Optimizer updates.
+        batch_size: Matrices in each, over all devices.
+        learning_rate: The peak of a cosine schedule; by default 0.007, or 0.002 with a checkpoint.
+        seed: For the first weights and the batches.
+        validate_every: Steps from one validation and saved state to the next.
+        checkpoint: A model to fine-tune. Its weights must fit `model`.
+    """
+
+    model: ModelConfig = dataclasses.field(default_factory=HarpConfig)
     steps: int = 2_000
     batch_size: int = 32
-    learning_rate: float = 7e-3
+    learning_rate: float | None = None
     seed: int = 0
     validate_every: int = 100
+    checkpoint: PathLike | None = None
 
     def __post_init__(self) -> None:
         for name in ("steps", "batch_size", "learning_rate", "validate_every"):
-            if not 0 < getattr(self, name) < math.inf:
-                raise InputError(f"{name} is {getattr(self, name)}; give a number above 0")
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise InputError(f"{name} is {value}; give a number above 0")
         if not 0 <= self.seed < 2**31:
             raise InputError(f"the seed is {self.seed}; give 0 to 2 billion")
+
+    @property
+    def peak_rate(self) -> float:
+        return self.learning_rate or (_FRESH_RATE if self.checkpoint is None else _FINE_TUNING_RATE)
 
 
 class TrainResult(NamedTuple):
@@ -59,38 +76,50 @@ def train(
     series: np.ndarray,
     workdir: PathLike,
     *,
+    predictor: str | None = None,
     devices: Sequence[Any] | None = None,
     progress: bool = False,
 ) -> TrainResult:
     """Trains on the first 75% of a series, and keeps the weights that do best on the next 12.5%.
 
+    With a `predictor`, the model sees forecasts, and is judged on the matrices that followed.
+    """
+    check_objective(config.model.objective, tunnels.network.capacity_origin)
+    source = Recorded(*split_periods([Period.whole(tunnels, series)]), predictor)
+    return train_on(config, source, workdir, devices=devices, progress=progress)
+
+
+def train_on(
+    config: TrainConfig,
+    source: Source,
+    workdir: PathLike,
+    *,
+    devices: Sequence[Any] | None = None,
+    progress: bool = False,
+) -> TrainResult:
+    """Trains on any data, such as many networks, and keeps the weights that validate best.
+
     Running it again on the same workdir resumes, if only `steps` and `validate_every` differ.
     """
-    network, objective = tunnels.network, BY_NAME[config.model.objective]
-    check_objective(objective.name, network.capacity_origin)
-    series = network.checked_series(series)
-    if len(series) < LEAST_MATRICES:
-        raise InputError(
-            f"training needs {LEAST_MATRICES} or more matrices, and has {len(series)}; "
-            "give a series, or --demands=gravity"
-        )
-    optimizer = build_optimizer(config)
-    params = jax.jit(init_weights, static_argnums=0)(config.model, jax.random.key(config.seed))
-    settings = dataclasses.asdict(config.model) | {
-        name: getattr(config, name) for name in ("batch_size", "learning_rate", "seed")
+    model, objective, params = config.model, BY_NAME[config.model.objective], _first_weights(config)
+    settings = dataclasses.asdict(model) | {
+        "batch_size": config.batch_size,
+        "learning_rate": config.peak_rate,
+        "seed": config.seed,
+        "checkpoint": _origin(config, params),
     }
-    folder = Workdir(workdir, settings, tunnels, series)
-    first, done = folder.open(TrainState(params, optimizer.init(params)))
+    folder = Workdir(workdir, model.preset, settings | source.identity)
+    first, done = folder.open(TrainState(params, jax.jit(build_optimizer(config).init)(params)))
     resumed_from = done.step
     with progress_bar("Training", config.steps, shown=progress, initial=done.step) as bar:
-        for state, number, loss in _run(config, tunnels, series, first, done.step, devices):
-            bar.update()
+        for state, number, loss in _run(config, source, first, done.step, devices):
+            bar.update(number - bar.n)
             if loss is None:
                 continue
             done = done._replace(step=number)
             if loss < done.best_loss:
                 done = Progress(number, number, loss)
-                save_model(workdir, config.model, state.params, step=number)
+                save_model(workdir, model, state.params, step=number)
             folder.save(state, done)
             bar.set_postfix_str(
                 f"validation {objective.name} {math.exp(objective.sign * loss):.5g}"
@@ -100,22 +129,37 @@ def train(
 
 
 def build_optimizer(config: TrainConfig) -> optax.GradientTransformation:
-    warmup = min(20, config.steps // 10)
-    schedule = optax.warmup_cosine_decay_schedule(
-        config.learning_rate / 10,
-        config.learning_rate,
-        warmup,
-        config.steps,
-        config.learning_rate / 100,
-    )
-    adam = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(schedule))
-    return optax.apply_if_finite(adam, max_consecutive_errors=config.steps)
+    peak, warmup = config.peak_rate, min(20, config.steps // 10)
+    schedule = optax.warmup_cosine_decay_schedule(peak / 10, peak, warmup, config.steps, peak / 100)
+    if config.model.preset == "paper":
+        optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(schedule))
+    else:
+        optimizer = optax.chain(scale_by_soap(), optax.scale_by_learning_rate(schedule))
+    return optax.apply_if_finite(optimizer, max_consecutive_errors=config.steps)
+
+
+def _first_weights(config: TrainConfig) -> Any:
+    if config.checkpoint is None:
+        return jax.jit(config.model.init)(jax.random.key(config.seed))
+    saved, params = load_model(config.checkpoint, config.model.objective)
+    if saved.weight_shapes() != config.model.weight_shapes():
+        raise InputError(
+            f"{config.checkpoint}: its weights are for {saved}; keep those sizes, "
+            "or train --from_scratch"
+        )
+    return params
+
+
+def _origin(config: TrainConfig, params: Any) -> str | None:
+    """A run must still resume after an upgrade has brought new packaged weights."""
+    if config.checkpoint == packaged(config.model.objective):
+        return "packaged"
+    return None if config.checkpoint is None else digest(jax.tree.leaves(params))
 
 
 def _run(
     config: TrainConfig,
-    tunnels: Tunnels,
-    series: np.ndarray,
+    source: Source,
     state: TrainState,
     steps_done: int,
     devices: Sequence[Any] | None,
@@ -123,38 +167,23 @@ def _run(
     """Yields the state after each step, its number and, when that is due, the validation loss."""
     if steps_done >= config.steps:
         return
-    model, splits = config.model, split_series(len(series))
-    table, layout = build_table(tunnels), build_layout(tunnels)
-    unit = tunnels.network.capacities.max() or 1.0
-    capacities = link_values(tunnels.network.capacities / unit).astype(np.float32)
-    network = outer_jit(Problem.create)(table, capacities, np.zeros(table.shape[1], np.float32))
-    held = splits["validation"][:: -(-len(splits["validation"]) // _MOST_VALIDATION)]
-    validation = (pair_demands(tunnels, series[held]) / unit).astype(np.float32)
-    step = compile_step(
-        model, build_optimizer(config), state, layout, network, config.batch_size, devices
-    )
+    optimizer, validation = build_optimizer(config), source.validation()
+
+    @functools.cache
+    def trainer(bucket: int) -> Trainer:
+        return Trainer(config.model, optimizer, source.buckets[bucket], devices)
+
+    def validation_loss(params: Any) -> float:
+        scores = [trainer(bucket).scores(params, x).ravel() for bucket, x in validation]
+        return float(np.concatenate(scores).mean(dtype=float))
+
+    if config.checkpoint is not None and not steps_done:
+        # Fine-tuning then never ends with a model that validates worse than its start.
+        yield state, 0, validation_loss(state.params)
     for number in range(steps_done + 1, config.steps + 1):
         # A batch depends only on its number, so a resumed run sees what an unbroken one would.
         random = np.random.default_rng([config.seed, number])
-        batch = series[random.integers(len(splits["train"]), size=config.batch_size)]
-        state, _ = jax.block_until_ready(step(state, pair_demands(tunnels, batch) / unit))
-        loss = None
-        if number % config.validate_every == 0 or number == config.steps:
-            loss = float(
-                _mean_loss(model, jax.device_get(state.params), layout, network, validation)
-            )
-        yield state, number, loss
-
-
-@functools.partial(outer_jit, static_argnums=0)
-def _mean_loss(
-    config: HarpConfig, params: Any, layout: Layout, network: Problem, demands: jax.Array
-) -> jax.Array:
-    encoding = encode(config, params, layout, network)
-
-    def loss(demands: jax.Array) -> jax.Array:
-        problem = network.with_demands(demands)
-        return BY_NAME[config.objective].loss(problem, split(config, params, encoding, problem))
-
-    together = None if on_cpu() else batch_size(network.live.size)
-    return jax.lax.map(loss, demands, batch_size=together).mean()
+        bucket, examples = source.batch(random, config.batch_size)
+        state = trainer(bucket).update(jax.block_until_ready(state), examples)
+        due = number % config.validate_every == 0 or number == config.steps
+        yield state, number, validation_loss(state.params) if due else None

@@ -1,17 +1,14 @@
 """The state that lets training resume."""
 
-import hashlib
+import json
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from harp_jax.checkpoint import MODEL_FILE, load_header, load_tree, save_tree
 from harp_jax.errors import InputError
 from harp_jax.files import PathLike, load_arrays, naming
 from harp_jax.training.step import TrainState
-from harp_jax.tunnels.paths import Tunnels
 
 STATE_FILE = "state.npz"
 
@@ -25,15 +22,9 @@ class Progress(NamedTuple):
 class Workdir:
     """Holds one run. Another run is refused, since it would overwrite this one's model."""
 
-    def __init__(
-        self, path: PathLike, settings: dict[str, Any], tunnels: Tunnels, series: np.ndarray
-    ) -> None:
-        self._folder = Path(path)
-        self._identity = settings | {
-            "topology": _digest(tunnels.network.capacities),
-            "tunnels": _digest(tunnels.pairs, tunnels.hops, tunnels.links),
-            "demands": _digest(series),
-        }
+    def __init__(self, path: PathLike, preset: str, identity: dict[str, Any]) -> None:
+        self._folder, self._preset = Path(path), preset
+        self._identity = json.loads(json.dumps(identity))
 
     def open(self, fresh: TrainState) -> tuple[TrainState, Progress]:
         """Returns the saved state, or claims the folder for a fresh one."""
@@ -47,6 +38,8 @@ class Workdir:
         with naming(path):
             arrays = load_arrays(path)
             header = load_header(arrays)
+            if (preset := header.get("preset", "paper")) != self._preset:
+                raise InputError(f"this run has --preset={preset}; give it, or use another workdir")
             saved = header.get("identity", {})
             if changed := [name for name, now in self._identity.items() if saved.get(name) != now]:
                 raise InputError(
@@ -56,12 +49,9 @@ class Workdir:
             return load_tree(arrays, fresh), Progress(**header["progress"])
 
     def save(self, state: TrainState, progress: Progress) -> None:
-        header = {"identity": self._identity, "progress": progress._asdict()}
+        header = {
+            "preset": self._preset,
+            "identity": self._identity,
+            "progress": progress._asdict(),
+        }
         save_tree(self._folder / STATE_FILE, header, state)
-
-
-def _digest(*arrays: np.ndarray) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()

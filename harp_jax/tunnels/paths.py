@@ -116,6 +116,11 @@ class Tunnels:
         row = self.rows[self.network.node_index(source), self.network.node_index(target)]
         return [self.path(row, slot) for slot in self.hops[row].nonzero()[0]] if row >= 0 else []
 
+    def demands(self, matrices: np.ndarray) -> np.ndarray:
+        """[..., nodes, nodes] -> [..., pairs]"""
+        sources, targets = self.pairs.T
+        return matrices[..., sources, targets].astype(float)
+
     def live(self, capacities: np.ndarray) -> np.ndarray:
         """[pairs, K] Whether each slot holds a tunnel whose links are all up."""
         down = np.flatnonzero((capacities <= 0)[self.links])

@@ -5,6 +5,10 @@ Pairs come last so that vector lanes are full. E and P are padded up to `bucket`
 similar networks share compiled code.
 """
 
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
 import jax
 import numpy as np
 from flax import struct
@@ -57,26 +61,64 @@ def padded_to(values: ArrayLike, size: int, fill: float = 0) -> np.ndarray:
     return result
 
 
+class Sizes(NamedTuple):
+    """The padded sizes that a group of networks share."""
+
+    k: int
+    pairs: int
+    links: int
+    nodes: int
+    by_hops: tuple[int, ...]  # The most tunnels of 1, 2, ... hops that any network has.
+
+    @classmethod
+    def fitting(cls, group: Sequence[Tunnels]) -> Self:
+        each = [(t.k, t.num_pairs, t.network.num_links, t.network.num_nodes) for t in group]
+        k, pairs, links, nodes = np.max(each, axis=0).tolist()
+        longest = max(t.hops.max(initial=0) for t in group)
+        counts = np.max([np.bincount(t.hops.ravel(), minlength=longest + 1) for t in group], axis=0)
+        return cls(k, bucket(pairs), bucket(links), bucket(nodes), tuple(counts[1:].tolist()))
+
+    def slots(self, values: np.ndarray) -> np.ndarray:
+        """[pairs, k] -> [K, P]"""
+        return padded_to(padded_to(values, self.k).T, self.pairs)
+
+
 def build_table(tunnels: Tunnels) -> Table:
     """Cuts the tunnels into segments for as long as that saves work, and moves them to a device."""
-    network, links = tunnels.network, tunnels.links
-    num_pairs = bucket(tunnels.num_pairs)
-    starts, hops = (padded_to(x.T, num_pairs) for x in (tunnels.starts, tunnels.hops))
-    halves = cut_in_two(network, links, starts.ravel(), hops.ravel())
-    cuts = [_cut(halves, hops.size)]
+    return build_tables([tunnels], Sizes.fitting([tunnels]))[0]
+
+
+def build_tables(group: Sequence[Tunnels], sizes: Sizes) -> list[Table]:
+    """Like `build_table` on each, but padded to one shape."""
+    hops = [sizes.slots(tunnels.hops) for tunnels in group]
+    level = [
+        cut_in_two(t.network, t.links, sizes.slots(t.starts).ravel(), slots.ravel())
+        for t, slots in zip(group, hops, strict=True)
+    ]
+    cuts = [[_cut(halves, hops[0].size) for halves in level]]
     while True:
-        count = len(halves.hops)
-        size, width = bucket(count + 1, bits=3), halves.hops.max(initial=1)
-        finer = cut_in_two(network, links, halves.starts, halves.hops)
-        saved = count * (width - 2) - len(finer.hops) * finer.hops.max(initial=1)
-        if saved < max(_LEVEL_OVERHEAD, hops.size / 50):
+        count, width = _extent(level)
+        size = bucket(count + 1, bits=3)
+        finer = [
+            cut_in_two(t.network, t.links, halves.starts, halves.hops)
+            for t, halves in zip(group, level, strict=True)
+        ]
+        saved = count * (width - 2) - math.prod(_extent(finer))
+        if saved < max(_LEVEL_OVERHEAD, hops[0].size / 50):
             break
-        cuts.append(_cut(finer, size))
-        halves = finer
-    base = pad_runs(links, halves.starts, halves.hops, bucket(width, bits=3), -1)
-    base = padded_to(base.T, size, -1)
-    base = np.where(base < 0, _NOWHERE, base)
-    return Table(jax.device_put(hops), tuple(cuts), jax.device_put(base), bucket(network.num_links))
+        cuts.append([_cut(halves, size) for halves in finer])
+        level = finer
+    tables = []
+    for tunnels, slots, halves, *own in zip(group, hops, level, *cuts, strict=True):
+        base = pad_runs(tunnels.links, halves.starts, halves.hops, bucket(width, bits=3), _NOWHERE)
+        base = padded_to(base.T, size, _NOWHERE)
+        tables.append(Table(jax.device_put(slots), tuple(own), jax.device_put(base), sizes.links))
+    return tables
+
+
+def _extent(level: Sequence[Halves]) -> tuple[int, int]:
+    """The most segments of any network, and the most hops of any segment."""
+    return max(len(x.hops) for x in level), max(x.hops.max(initial=1) for x in level)
 
 
 def _cut(halves: Halves, size: int) -> Cut:

@@ -1,0 +1,84 @@
+"""Training data from users' own series, on one network or many."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from harp_jax.datasets.history import Period
+from harp_jax.datasets.source import Examples, example, joined
+from harp_jax.errors import InputError
+from harp_jax.files import digest
+from harp_jax.traffic.predictors import forecasts
+from harp_jax.tunnels.packing import Packed, pack
+
+_MOST_VALIDATION = 512
+
+
+class Recorded:
+    """Draws matrices evenly from the training periods.
+
+    With a predictor, the model sees each matrix's forecast, and the loss sees the matrix itself.
+    """
+
+    def __init__(
+        self, train: Sequence[Period], validation: Sequence[Period], predictor: str | None = None
+    ) -> None:
+        self._predictor, periods = predictor, [*train, *validation]
+        self._series = {id(x): x[:] for x in _distinct(period.series for period in periods)}
+        distinct = list(dict.fromkeys(period.tunnels for period in periods))
+        by_sizes: dict[object, list[Packed]] = {}
+        for packed in pack(distinct):
+            by_sizes.setdefault(packed.sizes, []).append(packed)
+        self.buckets = list(by_sizes.values())
+        self._places = {
+            packed.tunnels: (index, member)
+            for index, bucket in enumerate(self.buckets)
+            for member, packed in enumerate(bucket)
+        }
+        self._train, self._validation = self._moments(train), self._moments(validation)
+        if not (self._train and self._validation):
+            raise InputError("too few matrices to train and validate on; give a longer series")
+        # Matrices on one unchanging network can share its encoding.
+        capacities = _distinct(period.capacities for period in periods)
+        self._fixed = len(distinct) == 1 and all((x == capacities[0][0]).all() for x in capacities)
+        self._train_buckets = np.array([self._places[x.tunnels][0] for x, _ in self._train])
+        self.identity = {
+            "topology": digest(capacities[0][:1] if self._fixed else capacities),
+            "tunnels": digest(x for t in distinct for x in (t.pairs, t.hops, t.links)),
+            "demands": digest(self._series.values()),
+            "predictor": predictor,
+        }
+
+    def batch(self, random: np.random.Generator, size: int) -> tuple[int, Examples]:
+        index = int(random.choice(self._train_buckets)) if len(self.buckets) > 1 else 0
+        chosen = random.choice(np.flatnonzero(self._train_buckets == index), size)
+        return index, self._examples([self._train[moment] for moment in chosen])
+
+    def validation(self) -> list[tuple[int, Examples]]:
+        by_bucket: dict[int, list[tuple[Period, int]]] = {}
+        for period, time in self._validation[:: -(-len(self._validation) // _MOST_VALIDATION)]:
+            by_bucket.setdefault(self._places[period.tunnels][0], []).append((period, time))
+        return [(index, self._examples(moments)) for index, moments in by_bucket.items()]
+
+    def _moments(self, periods: Sequence[Period]) -> list[tuple[Period, int]]:
+        # The first matrix of a series has no forecast.
+        return [(x, time) for x in periods for time in x.times if time or not self._predictor]
+
+    def _examples(self, moments: Sequence[tuple[Period, int]]) -> Examples:
+        if self._fixed:
+            return self._example(moments[0][0], [time for _, time in moments])
+        return joined([self._example(period, [time]) for period, time in moments])
+
+    def _example(self, period: Period, times: list[int]) -> Examples:
+        index, member = self._places[period.tunnels]
+        whole = self._series[id(period.series)]
+        series = [whole[times]]
+        if self._predictor:
+            series.insert(0, forecasts(whole, times, self._predictor))
+        demands = map(period.tunnels.demands, series)
+        return example(self.buckets[index], member, period.capacities[times[0]], *demands)
+
+
+def _distinct(arrays: Iterable[Any]) -> list[Any]:
+    return list({id(array): array for array in arrays}.values())

@@ -1,0 +1,89 @@
+"""What training, checkpoints and the router need of any model."""
+
+import abc
+import dataclasses
+import functools
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from harp_jax.errors import InputError
+from harp_jax.models.gcn import Wiring
+from harp_jax.objectives import BY_NAME
+from harp_jax.options import check_choice
+from harp_jax.problem import Problem
+from harp_jax.tunnels.paths import Tunnels
+from harp_jax.tunnels.table import Cut, Sizes, Table
+
+_MAX_SIZE = 64
+
+
+class Output(NamedTuple):
+    shares: jax.Array  # [K, P]
+    prices: jax.Array  # [E] All 0 from a model that sets none.
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelConfig(abc.ABC):
+    """A model's size, and its pure functions, which take problems in any unit.
+
+    It is hashable, and so a static argument under `jit`.
+    """
+
+    objective: str = "mlu"
+
+    preset: ClassVar[str]
+    least_sizes: ClassVar[dict[str, int]]
+    encodes: ClassVar = False  # Whether `encode` does any work.
+    sets_prices: ClassVar = False
+    # Each matrix's gradient is cut to this norm before a batch is summed.
+    gradient_limit: ClassVar[float | None] = None
+
+    def __post_init__(self) -> None:
+        check_choice("objective", self.objective, BY_NAME)
+        for name, least in self.least_sizes.items():
+            value = getattr(self, name)
+            if not isinstance(value, int) or not least <= value <= _MAX_SIZE:
+                raise InputError(f"{name} is {value}; give {least} to {_MAX_SIZE}")
+
+    @abc.abstractmethod
+    def init(self, key: jax.Array) -> Any:
+        """Random weights."""
+
+    @abc.abstractmethod
+    def layout(self, tunnels: Tunnels, sizes: Sizes) -> Any:
+        """The arrays that it needs besides the table. Their shapes depend on the sizes alone."""
+
+    def encode(self, params: Any, layout: Any, network: Problem) -> tuple[Any, Any]:
+        """What all matrices on a network share: a part with a gradient, and one without."""
+        return None, layout
+
+    @abc.abstractmethod
+    def solve(self, params: Any, encoding: tuple[Any, Any], problem: Problem) -> Output: ...
+
+    def loss(
+        self, params: Any, encoding: tuple[Any, Any], seen: Problem, actual: Problem | None
+    ) -> jax.Array:
+        """What training minimises. Where `seen` is a forecast, `actual` is what came true."""
+        return self.score(params, encoding, seen, actual)
+
+    def score(
+        self, params: Any, encoding: tuple[Any, Any], seen: Problem, actual: Problem | None
+    ) -> jax.Array:
+        """What validation compares: the objective's loss for the final shares."""
+        objective, shares = BY_NAME[self.objective], self.solve(params, encoding, seen).shares
+        if actual is None:
+            return objective.loss(seen, shares)
+        return objective.loss(actual, objective.feasible(actual, shares))
+
+    @functools.cache  # noqa: B019 - there are few configurations, and each is tiny
+    def weight_shapes(self) -> Any:
+        return jax.eval_shape(lambda: self.init(jax.random.key(0)))
+
+
+def single_link() -> tuple[Wiring, Problem]:
+    """No weight depends on the network, so the smallest serves to shape them."""
+    index, one = jnp.zeros((1, 1), jnp.int32), jnp.ones(1, jnp.float32)
+    table = Table(index, (Cut(index, index, index[0]),), index, num_links=1)
+    return Wiring(index[0], index[0], num_nodes=1), Problem.create(table, one, one)

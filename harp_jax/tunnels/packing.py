@@ -1,0 +1,57 @@
+"""Pads the tunnels of many networks to a few shapes, so that each shape compiles once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from harp_jax.network import Network
+from harp_jax.tunnels.paths import Tunnels
+from harp_jax.tunnels.table import Sizes, Table, build_tables, padded_to
+
+_MOST_PADDING = 3
+# Below this many slots, padding costs next to nothing.
+_SMALL = 1_000
+
+
+class Packed(NamedTuple):
+    """Tunnels with their table, which other networks' may match in shape."""
+
+    tunnels: Tunnels
+    sizes: Sizes
+    table: Table
+
+    @property
+    def network(self) -> Network:
+        return self.tunnels.network
+
+    def demands(self, matrices: np.ndarray) -> np.ndarray:
+        """[..., nodes, nodes] -> [..., P]"""
+        return padded_to(self.tunnels.demands(matrices), self.sizes.pairs)
+
+    def links(self, values: np.ndarray) -> np.ndarray:
+        """[..., links] -> [..., E]"""
+        return padded_to(values, self.sizes.links)
+
+
+def pack(all_tunnels: Sequence[Tunnels]) -> list[Packed]:
+    """Gives networks of similar size one shape. A `Router` takes the results as its tunnels."""
+    groups: list[list[Tunnels]] = []
+    for tunnels in sorted(all_tunnels, key=lambda tunnels: tunnels.hops.size):
+        for group in groups:
+            k = max(member.k for member in (*group, tunnels))
+            pairs = max(member.num_pairs for member in (*group, tunnels))
+            if k * pairs <= _MOST_PADDING * max(group[0].hops.size, _SMALL):
+                group.append(tunnels)
+                break
+        else:
+            groups.append([tunnels])
+    packed = {each.tunnels: each for group in groups for each in pack_alike(group)}
+    return [packed[tunnels] for tunnels in all_tunnels]
+
+
+def pack_alike(group: Sequence[Tunnels]) -> list[Packed]:
+    """Gives all of them one shape, however much padding that takes."""
+    sizes = Sizes.fitting(group)
+    tables = build_tables(group, sizes)
+    return [Packed(tunnels, sizes, table) for tunnels, table in zip(group, tables, strict=True)]
