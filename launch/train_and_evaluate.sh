@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains HARP on the inputs of a flagfile, then compares it with the optimum on the test split.
+# Trains or fine-tunes HARP on the inputs of a flagfile, then compares it with the optimum on the test split.
 #
 #   launch/train_and_evaluate.sh launch/geant.cfg runs/geant [flags for harp train]
 set -euo pipefail

@@ -1,0 +1,1 @@
+"""The experiments. Run each from a clone, as `python -m launch.NAME --help`."""
