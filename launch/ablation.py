@@ -16,8 +16,7 @@ VARIANTS = {
     "no_gcn": {"gcn_layers": 0},
     "paper": {},
 }
-# Nodes. Larger networks would take most of the time.
-_MOST_IN_TRAINING, _MOST_IN_JUDGING = 24, 48
+_MOST_IN_TRAINING = 24  # Nodes. Larger networks would take most of the time.
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -25,6 +24,9 @@ def define_flags(values: flags.FlagValues) -> None:
     for name, default in {"steps": 1_000, "batch_size": 8, "validate_every": 1_000}.items():
         values.set_default(name, default)
     flags.DEFINE_list("variants", list(VARIANTS), "Which to train.", flag_values=values)
+    flags.DEFINE_integer(
+        "most_nodes", 48, "Of the networks that judge.", lower_bound=20, flag_values=values
+    )
 
 
 def run(values: flags.FlagValues) -> None:
@@ -35,7 +37,7 @@ def run(values: flags.FlagValues) -> None:
         values.preset = "paper" if name == "paper" else "transfer"
         models[name], _ = experiment.fit(values, name, corpus, **VARIANTS[name])
     periods = unseen.problems(
-        values, "validation", networks=20, most_nodes=_MOST_IN_JUDGING, draws=20
+        values, "validation", networks=20, most_nodes=values.most_nodes, draws=20
     )
     experiment.publish(values, "ablation", experiment.compare(values, periods, models))
 

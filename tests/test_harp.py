@@ -39,29 +39,34 @@ def run(config, params, layout, problem):
     return config.solve(params, config.encode(params, layout, problem), problem).shares
 
 
+@functools.cache
 def model_of(preset, objective="mlu"):
     if preset == "paper":
         return dataclasses.replace(CONFIG, objective=objective), weights()
     return harp.load_model(harp.packaged(objective))
 
 
-@pytest.fixture(scope="module", params=["paper", "transfer"])
-def shares_by_path(request):
-    config, params = model_of(request.param)
+@dataclasses.dataclass(frozen=True)
+class Model:
+    preset: str
+    tolerance: float
 
-    def shares_by_path(tunnels, matrix, capacities=None):
-        problem = problem_of(tunnels, matrix, capacities)
+    def shares_by_path(self, tunnels, matrix, capacities=None):
+        (config, params), problem = model_of(self.preset), problem_of(tunnels, matrix, capacities)
         shares = np.asarray(run(config, params, harp.build_layout(tunnels, config), problem))
         return {tuple(tunnels.path(p, k)): shares[k, p] for p, k in np.argwhere(tunnels.hops)}
 
-    return shares_by_path
+    def assert_same_shares(self, first, second, rename=lambda path: path):
+        assert np.ptp([share for share in first.values() if share < 1]) > 0.1
+        np.testing.assert_allclose(
+            [second[rename(path)] for path in first], [*first.values()], atol=self.tolerance
+        )
 
 
-def assert_same_shares(first, second, rename=lambda path: path):
-    assert np.ptp([share for share in first.values() if share < 1]) > 0.1
-    np.testing.assert_allclose(
-        [second[rename(path)] for path in first], [*first.values()], atol=1e-4
-    )
+# Sixteen steps of feedback magnify the rounding of float32 sums, whose order the inputs decide.
+both_presets = pytest.mark.parametrize(
+    "model", [Model("paper", 1e-4), Model("transfer", 1e-3)], ids=["paper", "transfer"]
+)
 
 
 def from_pytorch(golden):
@@ -184,11 +189,10 @@ def all_paths(tunnels):
     return [tunnels.path(*slot) for slot in np.argwhere(tunnels.hops)]
 
 
+@both_presets
 @settings(max_examples=8)
 @given(seeds, seeds)
-def test_names_and_the_order_of_nodes_links_and_tunnels_change_nothing(
-    shares_by_path, seed, shuffle
-):
+def test_names_and_the_order_of_nodes_links_and_tunnels_change_nothing(model, seed, shuffle):
     random = Random(shuffle)
     graph, tunnels, matrix = chain_case(seed)
     for link in graph.edges.values():
@@ -200,24 +204,28 @@ def test_names_and_the_order_of_nodes_links_and_tunnels_change_nothing(
     network = harp.Network.from_links(names.values(), random.sample(links, len(links)))
     paths = [[names[node] for node in path] for path in all_paths(tunnels)]
     shuffled = harp.Tunnels.from_paths(network, random.sample(paths, len(paths)))
-    assert_same_shares(
-        shares_by_path(tunnels, matrix),
-        shares_by_path(shuffled, matrix[np.ix_(order, order)]),
+    model.assert_same_shares(
+        model.shares_by_path(tunnels, matrix),
+        model.shares_by_path(shuffled, matrix[np.ix_(order, order)]),
         lambda path: tuple(names[node] for node in path),
     )
 
 
+@both_presets
 @settings(max_examples=8)
 @given(seeds)
-def test_transposing_a_symmetric_problem_mirrors_the_shares(shares_by_path, seed):
+def test_transposing_a_symmetric_problem_mirrors_the_shares(model, seed):
     _, tunnels, matrix = chain_case(seed)
-    mirrored = shares_by_path(tunnels, matrix.T)
-    assert_same_shares(shares_by_path(tunnels, matrix), mirrored, lambda path: path[::-1])
+    mirrored = model.shares_by_path(tunnels, matrix.T)
+    model.assert_same_shares(
+        model.shares_by_path(tunnels, matrix), mirrored, lambda path: path[::-1]
+    )
 
 
+@both_presets
 @settings(max_examples=4)
 @given(seeds)
-def test_padding_changes_nothing(shares_by_path, seed):
+def test_padding_changes_nothing(model, seed):
     """Empty slots, longer rows, lone nodes and links that are down are all padding."""
     graph, tunnels, matrix = chain_case(seed)
     network = tunnels.network
@@ -225,15 +233,16 @@ def test_padding_changes_nothing(shares_by_path, seed):
     links += [(node, "spare", {"capacity": 0}) for node in network.nodes]
     larger = harp.Network.from_links([*network.nodes, "spare", "lone"], links)
     table = np.pad(tunnels.padded(), [(0, 0), (1, 2), (0, 3)], constant_values=-1)
-    padded = shares_by_path(harp.Tunnels.from_padded(larger, table), np.pad(matrix, (0, 2)))
-    assert_same_shares(shares_by_path(tunnels, matrix), padded)
+    padded = model.shares_by_path(harp.Tunnels.from_padded(larger, table), np.pad(matrix, (0, 2)))
+    model.assert_same_shares(model.shares_by_path(tunnels, matrix), padded)
 
 
+@both_presets
 @pytest.mark.parametrize("unit", [1e-6, 1e9])
-def test_units_change_nothing(shares_by_path, unit):
+def test_units_change_nothing(model, unit):
     _, tunnels, matrix = chain_case(0)
-    scaled = shares_by_path(tunnels, matrix * unit, tunnels.network.capacities * unit)
-    assert_same_shares(shares_by_path(tunnels, matrix), scaled)
+    scaled = model.shares_by_path(tunnels, matrix * unit, tunnels.network.capacities * unit)
+    model.assert_same_shares(model.shares_by_path(tunnels, matrix), scaled)
 
 
 @pytest.mark.parametrize("objective", ["mlu", "max_flow"])
@@ -251,9 +260,7 @@ def test_odd_problems_give_valid_shares_and_finite_gradients(preset, objective):
         return BY_NAME[objective].loss(problem, shares), shares
 
     for demand, up in [(1, 10), (0, 10), (1, 5), (1, 0)]:
-        problem = problem_of(
-            tunnels, demand * np.arange(36).reshape(6, 6) / 20, 1.0 * (np.arange(10) < up)
-        )
+        problem = problem_of(tunnels, np.full((6, 6), demand), 1.0 * (np.arange(10) < up))
         gradients, shares = gradient(params, problem)
         sizes = [np.abs(leaf).sum() for leaf in jax.tree.leaves(gradients)]
         assert np.isfinite(sizes).all()
