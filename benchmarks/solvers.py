@@ -1,4 +1,4 @@
-"""Time to a proven 0.1% gap: `pdhg` and `auto` through `Router.route`, beside free LP solvers.
+"""Time to a proven 0.1% gap: `pdhg` through `Router.route`, beside free LP solvers.
 
 Each peer gets the loosest tolerance at which its own shares and duals prove that gap.
 """
@@ -114,24 +114,20 @@ def run_network(
     compilation, preparation, building = [], {peer: [] for peer in peers}, [0.0]
     for case in cases:
         demands, capacities = instances.make_case(tunnels, matrix, case)
-        warm = {}
-        for method in ("auto", "pdhg"):
-            router = harp.Router(network, tunnels, method, instances.CASES[case][0], _GAP)
-            route = functools.partial(router.route, demands, capacities=capacities)
-            routing, cold = measure.timed(route)
-            assert routing.gap <= _GAP
-            warm[method] = (
-                measure.cold_and_warm(route, seconds=1)[1] if cold < 20 else measure.timed(route)[1]
-            )
-            compilation.append(cold - warm[method])
-        row = [name, case, routing.iterations, 1e3 * warm["pdhg"], 1e3 * warm["auto"]]
+        router = harp.Router(network, tunnels, "pdhg", instances.CASES[case][0], _GAP)
+        route = functools.partial(router.route, demands, capacities=capacities)
+        routing, cold = measure.timed(route)
+        assert routing.gap <= _GAP
+        warm = measure.cold_and_warm(route, seconds=1)[1] if cold < 20 else measure.timed(route)[1]
+        compilation.append(cold - warm)
+        row = [name, case, routing.iterations, 1e3 * warm]
         if peers:
-            limit = max(patience * warm["pdhg"], 1)
+            limit = max(patience * warm, 1)
             built, results = time_peers(routing, peers, limit)
             times = [seconds for seconds, _ in results.values()]
             fastest = min((x for x in times if isinstance(x, float)), default=None)
             row += [1e3 * x if isinstance(x, float) else x for x in times]
-            row.append(fastest / warm["pdhg"] if fastest else f"> {limit / warm['pdhg']:.0f}")
+            row.append(fastest / warm if fastest else f"> {limit / warm:.0f}")
             building.append(built)
             for peer, (_, seconds) in results.items():
                 preparation[peer].append(seconds or 0)
@@ -148,7 +144,7 @@ def run_network(
 def main(_: Sequence[str]) -> None:
     peers = _PEERS.value
     ratio = ["Ratio"] if peers else []
-    measure.print_header("Network", "Case", "Iterations", "pdhg, ms", "auto", *peers, *ratio)
+    measure.print_header("Network", "Case", "Iterations", "pdhg, ms", *peers, *ratio)
     for name in _NETWORKS.value:
         measure.in_new_process(run_network, _DATA.value, name, _CASES.value, peers, _PATIENCE.value)
 

@@ -40,8 +40,8 @@ class Router:
         time_limit: Likewise, in seconds for each matrix, compilation included.
         forecasts: Whether the matrices are forecasts. `auto` then returns the model's answer, as
             the exact optimum of a forecast does worse on what really comes.
-        head_start: Whether `auto` starts from the packaged model. By default it does from 50,000
-            tunnels on, where that saves time once it has been compiled.
+        head_start: Whether `auto` starts from the packaged model. By default it does where that
+            saves time once it has been compiled: with `prefer="none"`, from 50,000 tunnels on.
     """
 
     def __init__(
@@ -74,11 +74,12 @@ class Router:
             method,
             objective,
         )
-        if head_start is None:
-            head_start = tunnels.hops.size >= _LEAST_FOR_HEAD_START
         unrefined = method == "harp" or (forecasts and method == "auto")
         self._kind = methods.OVER_TUNNELS.get("harp" if unrefined else method)
         short = method == "auto" and prefer == "short"
+        if head_start is None:
+            # The model spreads traffic over long tunnels too, and undoing that costs what it saved.
+            head_start = not short and tunnels.hops.size >= _LEAST_FOR_HEAD_START
         self._settings = methods.Settings(
             network,
             method,

@@ -14,7 +14,6 @@ VARIANTS = {
     "whole": {},
     **{f"no_{name}": {"without": (name,)} for name in ADDITIONS},
     "no_gcn": {"gcn_layers": 0},
-    "paper": {},
 }
 _MOST_IN_TRAINING = 24  # Nodes. Larger networks would take most of the time.
 
@@ -34,7 +33,6 @@ def run(values: flags.FlagValues) -> None:
     corpus = harp.Corpus(BY_NAME[values.objective], most_nodes=_MOST_IN_TRAINING)
     for name in values.variants:
         check_choice("variant", name, VARIANTS)
-        values.preset = "paper" if name == "paper" else "transfer"
         models[name], _ = experiment.fit(values, name, corpus, **VARIANTS[name])
     periods = unseen.problems(
         values, "validation", networks=20, most_nodes=values.most_nodes, draws=20

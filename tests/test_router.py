@@ -128,7 +128,10 @@ def test_a_method_without_prices_gets_a_tight_bound():
         (lambda r: r.route(-np.ones((2, 9, 9))), "in matrix 0 is -1"),
         (lambda r: r.route(np.ones((9, 9)), capacities=[1]), "one for each"),
         (lambda r: r.route(np.ones((9, 9)), capacities=-r.network.capacities), "capacity of link"),
-        (lambda r: harp.Router(r.network, r.tunnels, "harp"), "needs a checkpoint"),
+        (
+            lambda r: harp.Router(r.network, r.tunnels, "highs", checkpoint="x"),
+            "uses no checkpoint",
+        ),
         (lambda r: harp.Router(r.network, r.tunnels, "gurobi"), "choose from"),
         (lambda r: harp.Router(r.network, r.tunnels, gap=float("nan")), "gap is nan"),
         (lambda r: harp.Router(random_network(0), r.tunnels), "another network"),

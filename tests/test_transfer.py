@@ -133,3 +133,18 @@ def test_fine_tuning_on_forecasts_beats_their_exact_optimum(tmp_path):
     tuned, exact = (x.ratios[83:].mean() for x in scores)
     assert result.best_step > 0
     assert tuned < 0.95 * exact
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_the_head_start_proves_the_gap_in_fewer_iterations(objective):
+    packed = networks()[0]
+    series = random_demands(1, packed.network, 5)
+    iterations = []
+    for head_start in (False, True):
+        router = harp.Router(
+            packed.network, packed, "auto", objective, prefer="none", head_start=head_start
+        )
+        routings = [router.route(matrix) for matrix in series]
+        assert {routing.status for routing in routings} == {"proven"}
+        iterations.append(sum(routing.iterations for routing in routings))
+    assert iterations[1] < 0.75 * iterations[0]

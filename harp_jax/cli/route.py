@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _BUSIEST_SHOWN = 5
 # For one matrix, the model must also win back the seconds that it takes to load.
-_LEAST_FOR_HEAD_START = 2_000_000
+_LEAST_FOR_HEAD_START = 10_000_000
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -49,9 +49,9 @@ def run(values: flags.FlagValues) -> None:
         notes["predictor"] = values.predictor
     else:
         matrix, origin = period.series[at : at + 1][0], "from"
-    large = period.tunnels.hops.size >= _LEAST_FOR_HEAD_START
+    head_start = None if period.tunnels.hops.size >= _LEAST_FOR_HEAD_START else False
     router = cli.build_router(
-        values, period.tunnels, values.method, values.checkpoint, head_start=large
+        values, period.tunnels, values.method, values.checkpoint, head_start=head_start
     )
     routing = router.route(matrix, capacities=period.capacities[at])
     scaled = "" if inputs.scale == 1 else f", scaled by {inputs.scale:.6g}"
