@@ -27,7 +27,7 @@ from harp_jax.tunnels.packing import Packed
 from harp_jax.tunnels.paths import Tunnels
 from harp_jax.tunnels.search import find_tunnels
 
-_GENERATED = (None, "gravity", "ones")
+_GENERATED = ("gravity", "ones")
 _LOAD_GAP = 1e-5
 
 

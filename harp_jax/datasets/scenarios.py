@@ -16,16 +16,15 @@ class Scenarios:
         self.tunnels = tunnels
         _, self._cables = cables_of(tunnels.network)
 
-    def draw(
-        self, random: np.random.Generator, *, fitted: bool, failures: bool = True
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, random: np.random.Generator, *, fitted: bool) -> tuple[np.ndarray, np.ndarray]:
         """Returns [links] capacities and [pairs] demands, which keep the typical link about full.
+
+        In half of the draws, some links are down or have lost part of their capacity.
 
         Args:
             random: The source of all that varies.
             fitted: Whether capacities follow the loads of some routing. Many links are then near
                 the maximum, which is the hard case.
-            failures: Whether some links may be down, or have lost part of their capacity.
         """
         capacities = self._capacities(random)
         demands = self._demands(random, capacities)
@@ -38,7 +37,7 @@ class Scenarios:
             # Where a link that nothing can avoid sets the optimum, almost any routing reaches it.
             spare = random.uniform(1.1, 1.5) if fitted else random.uniform(0.5, 1.5)
             capacities = np.maximum(capacities, spare * (demands @ self._unavoidable))
-        if failures and random.random() < 0.5:
+        if random.random() < 0.5:
             for link in random.integers(len(capacities), size=random.geometric(0.7)):
                 left = random.choice([0, random.uniform(0.1, 0.5)])
                 capacities[self._cables == self._cables[link]] *= left

@@ -101,12 +101,9 @@ def _compare(
             for routing in _route(exact, actual, capacities):
                 proofs.append((routing.value, routing.bound))
                 tick()
-            if (
-                shape := packed[period.tunnels].sizes,
-                capacities.ndim,
-                len(seen) > 1,
-            ) not in compiled:
-                compiled.add((shape, capacities.ndim, len(seen) > 1))
+            shape = packed[period.tunnels].sizes, capacities.ndim, len(seen) > 1
+            if shape not in compiled:
+                compiled.add(shape)
                 for _, router in routers:
                     next(_route(router, seen, capacities))
             results.append([_measure(x, seen, actual, capacities, tick) for _, x in routers])

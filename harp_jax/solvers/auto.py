@@ -48,12 +48,10 @@ def solve_auto(
     margin = each * np.clip(gap / 4, 1e-4, 1e-3)
 
     def improve(preference: Preference, gaps: ArrayLike) -> chex.Array:
-        goal, guess = (
-            Goal(np.asarray(gaps), good_value=0.0),
-            (preference.reference, solution.prices),
-        )
+        goal = Goal(np.asarray(gaps), good_value=0.0)
+        start = preference.reference, solution.prices
         return iterate(
-            Shortening, batch, goal, budget, guess, details=preference, most=_MOST_SHORTENING
+            Shortening, batch, goal, budget, start, details=preference, most=_MOST_SHORTENING
         ).shares
 
     shares, lengths = solution.shares, np.outer(each, lengths)
