@@ -18,7 +18,7 @@ import harp_jax as harp
 from benchmarks import instances, measure
 from harp_jax.checkpoint import save_model
 from harp_jax.models.base import ModelConfig
-from harp_jax.training.loop import build_optimizer
+from harp_jax.training.config import build_optimizer
 from harp_jax.training.step import Trainer, TrainState
 
 _DATA = flags.DEFINE_string("data", "../shared/data", "Holds NETWORK/topology.json.")
@@ -66,10 +66,10 @@ def time_inference(data: str, name: str, preset: str) -> dict[str, float]:
 
 def time_training(data: str, name: str, preset: str) -> dict[str, float]:
     (tunnels, matrix), (sizes, params) = prepare(data, name), model(preset)
-    config = harp.TrainConfig(sizes, batch_size=_TRAINING_BATCH[name])
-    optimizer, periods = build_optimizer(config), [harp.Period.whole(tunnels, matrix)]
+    plan = harp.TrainConfig(sizes, batch_size=_TRAINING_BATCH[name]).plan()
+    optimizer, periods = build_optimizer(sizes, plan), [harp.Period.whole(tunnels, matrix)]
     state, source = TrainState(params, optimizer.init(params)), harp.Recorded(periods, periods)
-    _, examples = source.batch(np.random.default_rng(0), config.batch_size)
+    _, examples = source.batch(np.random.default_rng(0), plan.batch_size)
     trainer = Trainer(sizes, optimizer, source.buckets[0])
     cold, warm = measure.cold_and_warm(
         lambda: jax.block_until_ready(trainer.update(state, examples))

@@ -11,14 +11,12 @@ import numpy as np
 from harp_jax.errors import InputError
 from harp_jax.files import PathLike, load_arrays, naming, replacing
 from harp_jax.models.base import ModelConfig
-from harp_jax.models.harp import HarpConfig
-from harp_jax.models.transfer import TransferConfig
+from harp_jax.models.registry import CONFIGS
 from harp_jax.options import OBJECTIVES, check_choice
 
 FORMAT = 1
 WEIGHTS_VERSION = 1
 MODEL_FILE = "model.npz"
-CONFIGS: dict[str, type[ModelConfig]] = {x.preset: x for x in (TransferConfig, HarpConfig)}
 
 
 def save_tree(path: PathLike, header: dict[str, Any], tree: Any) -> None:
@@ -59,7 +57,7 @@ def load_tree(arrays: dict[str, np.ndarray], like: Any) -> Any:
 
 
 def save_model(workdir: PathLike, config: ModelConfig, params: Any, **notes: Any) -> None:
-    header = {"model": "harp", "preset": config.preset, "config": dataclasses.asdict(config)}
+    header = {"model": config.name, "preset": config.preset, "config": dataclasses.asdict(config)}
     save_tree(Path(workdir, MODEL_FILE), header | notes, params)
 
 
@@ -81,7 +79,10 @@ def load_model(checkpoint: PathLike, objective: str | None = None) -> tuple[Mode
         try:
             config = CONFIGS[header["preset"]](**header["config"])
         except (KeyError, TypeError):
-            raise InputError("this release does not know its model; upgrade harp_jax") from None
+            raise InputError(
+                f"its model, '{header.get('model')}', is unknown here; "
+                "upgrade harp_jax, or import the code that registers it"
+            ) from None
         if objective not in (None, config.objective):
             raise InputError(
                 f"the model was trained for {config.objective}; "

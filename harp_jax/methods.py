@@ -22,6 +22,7 @@ from harp_jax.solvers.auto import solve_auto
 from harp_jax.solvers.driver import Budget, Guess, prove
 from harp_jax.solvers.pdhg import Goal
 from harp_jax.solvers.programs import TASKS
+from harp_jax.traffic.predictors import windows
 from harp_jax.tunnels.packing import Packed, pack
 from harp_jax.tunnels.table import padded_to
 
@@ -42,6 +43,13 @@ class Settings(NamedTuple):
         return Budget(self.max_iterations, time.monotonic() + matrices * self.time_limit)
 
 
+class Request(NamedTuple):
+    matrices: np.ndarray  # [up to size, nodes, nodes] With zero diagonals.
+    size: int = 1  # Each new one compiles.
+    start: Routing | None = None
+    before: np.ndarray | None = None  # [time, nodes, nodes] For a model that reads them.
+
+
 class Method(abc.ABC):
     batch_size = 1
 
@@ -52,8 +60,8 @@ class Method(abc.ABC):
         )
 
     @abc.abstractmethod
-    def route(self, matrices: np.ndarray, size: int, start: Routing | None) -> Iterator[Routing]:
-        """Routes up to `size` matrices with zero diagonals. Each new size compiles."""
+    def route(self, request: Request) -> Iterator[Routing]:
+        """One routing for each matrix."""
 
 
 class OverTunnels(Method):
@@ -81,12 +89,10 @@ class OverTunnels(Method):
     def status(self, value: float, bound: float, iterations: int, budget: Budget) -> str:
         return "unrefined"
 
-    def route(self, matrices: np.ndarray, size: int, start: Routing | None) -> Iterator[Routing]:
+    def route(self, request: Request) -> Iterator[Routing]:
+        (matrices, size, start, _), batch = request, self._batch(request)
         links, budget = len(self.capacities), self.settings.budget(len(matrices))
-        # A short batch is filled up with empty matrices, which need no iterations.
-        demands = padded_to(self.packed.demands(matrices).T, size).T
         with jax.enable_x64():
-            batch = Batch(self._problem, demands)
             solution = Solution(*map(np.asarray, self.solve(batch, budget, start)))
         proven, iterations = self.prover(batch, solution), np.broadcast_to(budget.iterations, size)
 
@@ -112,6 +118,16 @@ class OverTunnels(Method):
                 iterations=int(iterations[index]),
                 prove=functools.partial(proof, index, scale),
             )
+
+    def _batch(self, request: Request) -> Batch:
+        # A short batch is filled up with empty matrices, which need no iterations.
+        demands, past = padded_to(self.packed.demands(request.matrices).T, request.size).T, None
+        if request.before is not None and self.settings.model is not None:
+            series = np.concatenate([self.packed.demands(request.before), demands])
+            times = range(len(request.before), len(series))
+            past = series[windows(times, self.settings.model.memory)]
+        wanted = np.arange(request.size) < len(request.matrices)
+        return Batch(self._problem, demands, past, wanted)
 
     def _for_each(self, batch: Batch, splits: np.ndarray) -> np.ndarray:
         """[pairs, k] -> [batch, K, P]"""
@@ -203,9 +219,9 @@ class UnlistedEcmp(Method):
         super().__init__(settings, capacities)
         self._hops = hops
 
-    def route(self, matrices: np.ndarray, size: int, start: Routing | None) -> Iterator[Routing]:
+    def route(self, request: Request) -> Iterator[Routing]:
         network, objective = self.settings.network, self.settings.objective
-        for matrix in matrices:
+        for matrix in request.matrices:
             flow = ecmp.route_unlisted(network, self._hops, objective, self.capacities, matrix)
             yield self._routing(
                 demands=matrix,
@@ -220,10 +236,9 @@ class UnlistedEcmp(Method):
             )
 
 
-OVER_TUNNELS: dict[str, type[OverTunnels]] = {
+SOLVERS: dict[str, type[OverTunnels]] = {
     "auto": Refined,
     "pdhg": Refined,
-    "harp": Model,
     "scs": LinearProgram,
     "highs": LinearProgram,
 }

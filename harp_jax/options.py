@@ -4,15 +4,19 @@ from collections.abc import Collection
 
 from harp_jax.errors import InputError
 
-METHODS = ("auto", "harp", "pdhg", "scs", "highs", "ecmp")
+REFINERS = ("auto", "pdhg")
+SOLVERS = (*REFINERS, "scs", "highs", "ecmp")
+MODELS = ("harp", "flowattune", "teal", "dote")
+METHODS = (*SOLVERS, *MODELS)
 OBJECTIVES = ("mlu", "max_flow")
 TUNNEL_RULES = ("resilient", "shortest", "disjoint")
 PREFERENCES = ("short", "none")
 REFERENCES = ("pdhg", "highs")
 VALUE_NAMES = {"mlu": "MLU", "max_flow": "Satisfied demand"}
-MODELS = ("harp",)
 PRESETS = ("transfer", "paper")
 ADDITIONS = ("prices", "attention", "bound", "mixing")
+LEARNING_RULES = ("direct", "coma")
+ACTIVATIONS = ("none", "elu", "tanh", "sigmoid")
 PREDICTORS = ("movavg", "expsmooth", "linreg")
 TRAFFIC_KINDS = ("gravity", "bimodal", "bursty")
 MAX_K = 128

@@ -22,6 +22,7 @@ class Problem(struct.PyTreeNode):
     capacities: jax.Array  # [E] 0 means down.
     demands: jax.Array  # [P] 0 for a pair with no live tunnel.
     live: jax.Array  # [K, P] Whether the slot holds a tunnel whose links are all up.
+    past: jax.Array | None = None  # [time, P] Earlier demands, for a model that reads them.
 
     @classmethod
     def create(cls, table: Table, capacities: jax.Array, demands: jax.Array) -> Self:
@@ -29,9 +30,9 @@ class Problem(struct.PyTreeNode):
         live = (table.hops > 0) & (peak(table, (capacities <= 0).astype(jnp.int32)) == 0)
         return cls(table, capacities, demands, live).with_demands(demands)
 
-    def with_demands(self, demands: jax.Array) -> Self:
+    def with_demands(self, demands: jax.Array, past: jax.Array | None = None) -> Self:
         chex.assert_shape(demands, self.table.shape[1:])
-        return self.replace(demands=jnp.where(self.live.any(0), demands, 0))
+        return self.replace(demands=jnp.where(self.live.any(0), demands, 0), past=past)
 
     @property
     def even_shares(self) -> jax.Array:
@@ -60,9 +61,8 @@ class Problem(struct.PyTreeNode):
         return ratio(self.loads(shares), self.capacities)
 
     def in_units(self, capacity: jax.Array, demand: jax.Array) -> Self:
-        return self.replace(
-            capacities=ratio(self.capacities, capacity), demands=ratio(self.demands, demand)
-        )
+        demands, past = jax.tree.map(lambda x: ratio(x, demand), (self.demands, self.past))
+        return self.replace(capacities=ratio(self.capacities, capacity), demands=demands, past=past)
 
 
 def cast(tree: Tree, dtype: jax.typing.DTypeLike) -> Tree:

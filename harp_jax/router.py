@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 from harp_jax import methods, options
 from harp_jax.checkpoint import load_model, packaged
 from harp_jax.errors import InputError
-from harp_jax.files import PathLike
+from harp_jax.files import PathLike, naming
+from harp_jax.models.base import ModelConfig
 from harp_jax.models.inference import TrainedModel
+from harp_jax.models.registry import method_names
 from harp_jax.network import Network
 from harp_jax.objectives import BY_NAME
 from harp_jax.routing import Routing, Routings
@@ -29,8 +31,8 @@ class Router:
     Args:
         network: The network.
         tunnels: Its tunnels, perhaps from `pack`. `ecmp` takes only their metric.
-        method: `auto`, `pdhg`, `harp`, `scs`, `highs` or `ecmp`. By default `auto`, or with a
-            checkpoint its model.
+        method: `auto`, `pdhg`, `scs`, `highs`, `ecmp`, or a model: `harp`, `flowattune`, `teal`,
+            `dote` or one of your own. By default `auto`, or with a checkpoint its model.
         objective: `mlu` or `max_flow`.
         gap: The proven distance from the optimum at which `auto` and `pdhg` stop.
         prefer: How `auto` chooses among routings within the gap: `short` or `none`.
@@ -61,25 +63,29 @@ class Router:
     ) -> None:
         if isinstance(tunnels, Packed):
             self._packed, tunnels = tunnels, tunnels.tunnels
-        method = method or ("auto" if checkpoint is None else "harp")
-        options.check_choice("method", method, options.METHODS)
+        options.check_choice("method", method or "auto", method_names())
         options.check_choice("preference", prefer, options.PREFERENCES)
         options.check_objective(objective, network.capacity_origin)
         options.check_limits(gap, max_iterations, time_limit)
         if (tunnels.network.nodes, tunnels.network.links) != (network.nodes, network.links):
             raise InputError("the tunnels belong to another network; find them on this one")
-        self.network, self.tunnels, self.method, self.objective = (
-            network,
-            tunnels,
-            method,
-            objective,
-        )
-        unrefined = method == "harp" or (forecasts and method == "auto")
-        self._kind = methods.OVER_TUNNELS.get("harp" if unrefined else method)
+        self.network, self.tunnels, self.objective = network, tunnels, objective
+        saved = None if checkpoint is None else self._load(checkpoint, method)
+        self.method = method = method or (saved[0].name if saved else "auto")
+        unrefined = method not in options.SOLVERS or (forecasts and method == "auto")
+        self._kind = methods.Model if unrefined else methods.SOLVERS.get(method)
         short = method == "auto" and prefer == "short"
         if head_start is None:
             # The model spreads traffic over long tunnels too, and undoing that costs what it saved.
             head_start = not short and tunnels.hops.size >= _LEAST_FOR_HEAD_START
+        if saved is None and (unrefined or (method == "auto" and head_start)):
+            if method not in ("harp", "auto"):
+                raise InputError(
+                    f"method '{method}' has no packaged weights; "
+                    f"run `harp train --model={method}`, and give its workdir as --checkpoint"
+                )
+            saved = load_model(packaged(objective))
+        self.memory = saved[0].memory if saved else 0
         self._settings = methods.Settings(
             network,
             method,
@@ -88,9 +94,14 @@ class Router:
             max_iterations,
             time_limit or math.inf,
             network.link_lengths(tunnels.metric) if short else None,
-            self._load(checkpoint, unrefined or (method == "auto" and head_start)),
+            TrainedModel(*saved, tunnels, self._packed.sizes) if saved else None,
         )
         self._prepared: methods.Method | None = None
+
+    @property
+    def batch_size(self) -> int:
+        """How many matrices of a stack are routed together, under the last capacities."""
+        return (self._prepared or self._prepare(self.network.capacities)).batch_size
 
     def route(
         self,
@@ -98,6 +109,7 @@ class Router:
         *,
         capacities: ArrayLike | None = None,
         start: Routing | None = None,
+        history: ArrayLike | None = None,
     ) -> Any:
         """Routes a [nodes, nodes] matrix, or a [time, nodes, nodes] stack in batches.
 
@@ -106,20 +118,26 @@ class Router:
             capacities: [links] In place of the network's own; 0 means down.
             start: A routing over the same tunnels, such as the last interval's, for `auto` and
                 `pdhg` to start from.
+            history: [time, nodes, nodes] The matrices just before `demands`, oldest first. DOTE
+                sets its shares by the last `memory` of them, and other methods ignore them.
 
         Returns:
             A `Routing`, or for a stack `Routings`.
         """
         demands = self.network.checked_demands(demands)
         stack = demands.reshape(-1, *demands.shape[-2:])
-        routings = Routings(self._route(stack, capacities, start))
+        routings = Routings(self._route(stack, capacities, start, history))
         return routings if demands.ndim == 3 else routings[0]
 
     def route_each(
-        self, series: ArrayLike, *, capacities: ArrayLike | None = None
+        self,
+        series: ArrayLike,
+        *,
+        capacities: ArrayLike | None = None,
+        history: ArrayLike | None = None,
     ) -> Iterator[Routing]:
         """Like `route` on a stack, but holds only one batch in memory."""
-        return self._route(self.network.checked_series(series), capacities, None)
+        return self._route(self.network.checked_series(series), capacities, None, history)
 
     def replay(self, routing: Routing, demands: ArrayLike) -> Routing:
         """What one of this router's routings does to another matrix, such as the one forecast.
@@ -136,15 +154,31 @@ class Router:
         matrix, *others = _without_diagonal(self.network.checked_series(demands))
         if others:
             raise InputError(f"{1 + len(others)} matrices; replay one at a time")
-        return next(method.route(matrix[None], 1, None))
+        return next(method.route(methods.Request(matrix[None])))
 
     def _route(
-        self, stack: np.ndarray, capacities: ArrayLike | None, start: Routing | None
+        self,
+        stack: np.ndarray,
+        capacities: ArrayLike | None,
+        start: Routing | None,
+        history: ArrayLike | None,
     ) -> Iterator[Routing]:
         method = self._prepare(self.network.checked_capacities(capacities))
         size = method.batch_size if len(stack) > 1 else 1
+        before = self._recent(history) if self.memory else None
         for first in range(0, len(stack), size):
-            yield from method.route(_without_diagonal(stack[first : first + size]), size, start)
+            matrices = _without_diagonal(stack[first : first + size])
+            yield from method.route(methods.Request(matrices, size, start, before))
+            if before is not None:
+                before = np.concatenate([before, matrices])[-self.memory :]
+
+    def _recent(self, history: ArrayLike | None) -> np.ndarray:
+        if history is None or not np.size(history):
+            raise InputError(
+                f"this model routes from the {self.memory} matrices before, and has none; "
+                "give `history`, or a later --snapshot of a series"
+            )
+        return self.network.checked_series(history)[-self.memory :]
 
     def _prepare(self, capacities: np.ndarray) -> methods.Method:
         prepared = self._prepared
@@ -158,15 +192,14 @@ class Router:
             self._prepared = prepared
         return prepared
 
-    def _load(self, checkpoint: PathLike | None, wants_model: bool) -> TrainedModel | None:
-        if checkpoint is not None and self.method not in ("harp", "auto", "pdhg"):
-            raise InputError(f"method '{self.method}' uses no checkpoint; leave one of them out")
-        if checkpoint is None and wants_model:
-            checkpoint = packaged(self.objective)
-        if checkpoint is None:
-            return None
+    def _load(self, checkpoint: PathLike, method: str | None) -> tuple[ModelConfig, Any]:
+        if method in options.SOLVERS and method not in options.REFINERS:
+            raise InputError(f"method '{method}' uses no checkpoint; leave one of them out")
         config, params = load_model(checkpoint, self.objective)
-        return TrainedModel(config, params, self.tunnels, self._packed.sizes)
+        with naming(checkpoint):
+            if method not in (None, config.name, *options.REFINERS):
+                raise InputError(f"it holds a {config.name} model, not {method}; give that method")
+            return config.fitted_to(self.tunnels), params
 
     @functools.cached_property
     def _packed(self) -> Packed:

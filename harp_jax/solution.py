@@ -18,6 +18,8 @@ class Batch(NamedTuple):
 
     network: Problem  # Its own demands are not used.
     demands: np.ndarray  # [batch, P]
+    past: np.ndarray | None = None  # [batch, time, P] For a model that reads earlier demands.
+    wanted: np.ndarray | None = None  # [batch] False for a matrix that only fills the batch.
 
     @property
     def no_prices(self) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 from absl import flags
 
 import harp_jax as harp
+from harp_jax.cli.inputs import Inputs
 from harp_jax.cli.main import run_module
 from harp_jax.datasets.graphs import cables_of
 from harp_jax.evaluation.report import format_cases
@@ -14,6 +15,11 @@ from launch import experiment
 
 def define_flags(values: flags.FlagValues) -> None:
     experiment.define_flags(values)
+    define_partial_flag(values)
+    flags.DEFINE_bool("train", True, "Train a model beside the packaged one.", flag_values=values)
+
+
+def define_partial_flag(values: flags.FlagValues) -> None:
     flags.DEFINE_integer(
         "partial",
         None,
@@ -21,7 +27,6 @@ def define_flags(values: flags.FlagValues) -> None:
         lower_bound=1,
         flag_values=values,
     )
-    flags.DEFINE_bool("train", True, "Train a model beside the packaged one.", flag_values=values)
 
 
 def failures_of(network: harp.Network, partial: int | None, seed: int) -> list[str]:
@@ -32,19 +37,25 @@ def failures_of(network: harp.Network, partial: int | None, seed: int) -> list[s
     return [f"{random.choice(names)}={random.uniform(0.1, 0.5):.2f}" for _ in range(partial)]
 
 
+def periods_of(values: flags.FlagValues, inputs: Inputs) -> list[harp.Period]:
+    return [
+        period._replace(name=failure)
+        for failure in failures_of(inputs.network, values.partial, values.seed)
+        for period in inputs.periods(experiment.test_times(values, inputs), [failure])
+    ]
+
+
+def title(values: flags.FlagValues) -> str:
+    return "partial_failures" if values.partial else "failures"
+
+
 def run(values: flags.FlagValues) -> None:
     inputs, models = experiment.one_network(values), {"packaged": None}
     if values.train:
         data = experiment.training_data(inputs, values.predictor)
         models["trained"], _ = experiment.fit(values, "intact", data)
-    periods = [
-        period._replace(name=failure)
-        for failure in failures_of(inputs.network, values.partial, values.seed)
-        for period in inputs.periods(experiment.test_times(values, inputs), [failure])
-    ]
-    comparison = experiment.compare(values, periods, models)
-    name = "partial_failures" if values.partial else "failures"
-    experiment.publish(values, name, comparison, format_cases(comparison))
+    comparison = experiment.compare(values, periods_of(values, inputs), models)
+    experiment.publish(values, title(values), comparison, format_cases(comparison))
 
 
 if __name__ == "__main__":

@@ -147,3 +147,14 @@ def test_training_batches_pair_each_matrix_of_their_split_with_its_forecast():
         seen, actual = np.hstack([[x.seen[:, 0, 0], x.actual[:, 0, 0]] for _, x in examples])
         assert set(actual) == set(times)
         np.testing.assert_allclose(seen, (np.maximum(actual - 12, 0) + actual - 1) / 2, 1e-6)
+
+
+def test_mixtures_hold_the_originals_changes_of_a_tenth_and_convex_mixes():
+    originals = np.array([1.0, 2.0])[:, None, None] * np.ones((2, 6, 6))
+    series = harp.with_mixtures(originals, 202).reshape(202, -1)
+    mixes = np.ptp(series, axis=1) == 0
+    assert mixes.sum() == 102
+    assert (series[mixes].min(), series[mixes].max()) == (1, 2)
+    assert len(np.unique(series[mixes])) > 30
+    changes = series[~mixes] / series[~mixes].mean(1, keepdims=True).round() - 1
+    assert 0.099 < abs(changes).max() <= 0.1 + 1e-6

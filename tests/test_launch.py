@@ -1,5 +1,6 @@
 """The experiments. Training has its own tests, so here it keeps the first weights."""
 
+import collections
 import csv
 import importlib
 from pathlib import Path
@@ -22,10 +23,11 @@ def run(tmp_path, monkeypatch):
     runs = {}
 
     def untrained(config, source, workdir, progress):
-        workdir.mkdir(exist_ok=True)
-        save_model(workdir, config.model, first_weights(config.model, jax.random.key(0)))
-        runs[workdir.name] = config, source
-        return TrainResult(0, 0, 0, config.batch_size + config.peak_rate)
+        workdir.mkdir(parents=True, exist_ok=True)
+        model, plan = config.model.fitted_to(source.buckets[0][0].tunnels), config.plan(1)
+        save_model(workdir, model, first_weights(model, jax.random.key(0)))
+        runs[str(workdir.relative_to(tmp_path))] = config, source
+        return TrainResult(0, 0, 0, plan.batch_size + plan.learning_rate)
 
     def run(name, *flags, report=None):
         module, report = importlib.import_module(f"launch.{name}"), report or name
@@ -43,7 +45,7 @@ first_weights = jax.jit(harp.init_weights, static_argnums=0)
 
 def test_the_search_covers_the_free_axes_and_ranks_by_validation(run):
     runs, _, table = run("search", *POLSKA, *TINY)
-    assert len({(x.batch_size, x.peak_rate) for x, _ in runs.values()}) == 8
+    assert len({x.plan() for x, _ in runs.values()}) == 8
     assert table.split("Validation")[1].splitlines()[1].endswith("1-1-1-0.001-32")
 
 
@@ -87,6 +89,36 @@ def test_clusters_are_judged_only_after_those_that_they_learn_from(run, tmp_path
     networks = {name: len(source.buckets[0]) for name, (_, source) in runs.items()}
     assert networks == {"ABC": 6, "A": 1, "B": 1, "C": 1}
     assert {row["snapshot"] for row in rows} == {"24", "25", "26", "27"}
+
+
+def test_baselines_are_tuned_on_their_grids_and_moved_by_what_they_do_not_model(run, tmp_path):
+    flags = *POLSKA, *TINY, "--layers=1", "--partial=2"
+    runs, same, _ = run("baselines", *flags, "--seed=0", report="unchanged")
+    tried = collections.Counter(name.split("/")[0] for name in runs)
+    assert tried == {"harp": 8 + 1, "dote": 12 + 1, "teal": 12 + 6 + 1}
+    for name, unmoved in {
+        "shuffled": [True, False, False, True],
+        "transposed": [True, False, True, True],
+    }.items():
+        rows = csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines())
+        changes = [
+            float(x["value"]) / float(y["value"]) - 1 for x, y in zip(rows, same, strict=True)
+        ]
+        assert [abs(change) < 1e-5 for change in changes] == unmoved
+    assert (tmp_path / "partial_failures.cases.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_flowattune_splits_its_mixtures_as_published_and_reports_each_seed(run):
+    flags = "--default_capacity=100", "--load=2", "--layers=1", "--seeds=2"
+    runs, rows, table = run("flowattune", *POLSKA, *flags, report="mixtures")
+    assert {name: (x.seed, data.matrices) for name, (x, data) in runs.items()} == {
+        f"{name}-{seed}": (seed, 724) for name in ("flowattune", "teal") for seed in (0, 1)
+    }
+    assert runs["teal-0"][1].validation()[0][1].seen.shape[1] == 156
+    values = {row["method"]: float(row["value"]) for row in rows}
+    assert values["teal #0"] != values["teal, before ADMM #0"]
+    ours, teal = values["flowattune #0"], values["teal #0"]
+    assert f"{(ours - teal) / (float(rows[0]['optimum']) - teal):.1%}" in table
 
 
 def test_unseen_networks_are_overloaded_under_max_flow(run):

@@ -54,7 +54,7 @@ def test_the_kept_model_is_the_one_that_validation_scored(trained):
 
 
 def test_a_later_worse_model_does_not_replace_the_best(tmp_path, monkeypatch):
-    def scripted(config, source, state, steps_done, devices):
+    def scripted(config, plan, source, state, done, devices):
         for number, loss in enumerate([3.0, 1.0, np.nan, 2.0], start=1):
             params = jax.tree.map(lambda x, n=number: 0 * x + n, state.params)
             yield state._replace(params=params), number, loss

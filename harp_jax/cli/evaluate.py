@@ -1,5 +1,6 @@
-"""Compare methods with the optimum over a series: a table, a CSV file and a plot."""
+"""Compare methods with the optimum over a series: a table, a CSV file and plots."""
 
+from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -19,7 +20,19 @@ def define_flags(values: flags.FlagValues) -> None:
         f"One or more of {','.join(options.METHODS)}. Default: as for `harp route`.",
         flag_values=values,
     )
+    flags.DEFINE_multi_string(
+        "checkpoint",
+        [],
+        "Workdirs of `harp train`, separated by commas. Each serves the model that it holds",
+        flag_values=values,
+    )
     define_routing_flags(values)
+    flags.DEFINE_bool(
+        "batch",
+        True,
+        "With --nobatch, each time is what one matrix takes on its own.",
+        flag_values=values,
+    )
     flags.DEFINE_enum(
         "split",
         None,
@@ -37,7 +50,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "out",
         None,
-        "NAME.csv gets a row for each matrix and method, and NAME.cdf.png the plot.",
+        "NAME.csv gets a row for each matrix and method, with plots beside it.",
         flag_values=values,
     )
 
@@ -49,12 +62,16 @@ def run(values: flags.FlagValues) -> None:
     from harp_jax.evaluation.comparison import evaluate_periods
     from harp_jax.files import check_writable
 
-    for method in values.method:
-        options.check_choice("method", method, options.METHODS)
+    checkpoints = [
+        path
+        for given in values.checkpoint
+        for path in ([given] if Path(given).exists() else given.split(","))
+    ]
+    contenders = _contenders(values.method, checkpoints, values.objective)
     options.check_limits(values.gap, values.max_iterations, values.time_limit)
     if values.out is not None:
         check_writable(values.out, [".csv"])
-        check_not_an_input(values.out, cli.input_files(values))
+        check_not_an_input(values.out, cli.input_files(values, checkpoints))
     periods, lines = [], []
     for inputs in cli.read_inputs(values):
         split = values.split or ("test" if inputs.length >= LEAST_MATRICES else "all")
@@ -69,20 +86,49 @@ def run(values: flags.FlagValues) -> None:
         lines.append(("Forecasts", f"methods see {values.predictor}, and are judged on the truth"))
 
     def routers_for(tunnels: Any) -> dict[str, Any]:
-        # Beside the model itself, the other methods run without it, so that they compare honestly.
-        checkpoints = {
-            method: None if "harp" in values.method and method != "harp" else values.checkpoint
-            for method in values.method or [None]
-        }
-        routers = (cli.build_router(values, tunnels, *each) for each in checkpoints.items())
-        return {router.method: router for router in routers}
+        return {label: cli.build_router(values, tunnels, *x) for label, x in contenders.items()}
 
     comparison = evaluate_periods(
-        periods, routers_for, predictor=values.predictor, reference=values.reference, progress=True
+        periods,
+        routers_for,
+        predictor=values.predictor,
+        reference=values.reference,
+        batched=values.batch,
+        progress=True,
     )
     if values.out is not None:
-        lines.append(("Written to", f"{values.out} and {report.write(values.out, comparison)}"))
+        written = [values.out, *report.write(values.out, comparison)]
+        lines.append(("Written to", ", ".join(map(str, written))))
     print_summary(lines)
     print(f"\n{report.format_table(comparison)}")
     if len(values.topologies) > 1:
         print(f"\n{report.format_cases(comparison)}")
+
+
+def _contenders(
+    methods: list[str], checkpoints: list[str], objective: str
+) -> dict[str, tuple[str, str | None]]:
+    """Each row of the table, by its label: a method and its checkpoint."""
+    from harp_jax.checkpoint import load_model
+    from harp_jax.models.registry import method_names
+
+    models = {path: load_model(path, objective)[0].name for path in checkpoints}
+    methods = methods or list(models.values()) or ["auto"]
+    # Beside a model itself, the solvers run without it, so that they compare honestly.
+    spare = [path for path, model in models.items() if model not in methods]
+    refines = (
+        len(models) == 1 and {*methods} & {*options.REFINERS} and {*methods} <= {*options.SOLVERS}
+    )
+    if spare and not refines:
+        raise InputError(
+            f"{spare[0]}: it holds a {models[spare[0]]} model; add it to --method, or leave it out"
+        )
+    rows: dict[str, tuple[str, str | None]] = {}
+    for method in methods:
+        options.check_choice("method", method, method_names())
+        own = spare if method in options.REFINERS else [x for x in models if models[x] == method]
+        if len(own) > 1:
+            rows |= {f"{method} ({path})": (method, path) for path in own}
+        else:
+            rows[method] = method, own[0] if own else None
+    return rows

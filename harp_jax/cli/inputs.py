@@ -164,9 +164,12 @@ def read_inputs(values: flags.FlagValues) -> list[Inputs]:
     return [Inputs(values, name, demands) for name, demands in _named(values)]
 
 
-def input_files(values: flags.FlagValues) -> Iterator[PathLike | None]:
-    yield from (values.tunnels, values.checkpoint, packaged(values.objective))
-    yield from Path(values.checkpoint).glob("*.npz") if values.checkpoint else []
+def input_files(
+    values: flags.FlagValues, checkpoints: Sequence[str | None]
+) -> Iterator[PathLike | None]:
+    yield from (values.tunnels, *checkpoints, packaged(values.objective))
+    for checkpoint in filter(None, checkpoints):
+        yield from Path(checkpoint).glob("*.npz")
     for name, demands in _named(values):
         yield name
         yield from [] if demands is None or demands in _GENERATED else demand_files(demands)

@@ -17,11 +17,16 @@ _LEAST_FOR_HEAD_START = 10_000_000
 
 def define_flags(values: flags.FlagValues) -> None:
     define_input_flags(values)
-    flags.DEFINE_enum(
+    flags.DEFINE_string(
         "method",
         None,
-        options.METHODS,
-        "Default: auto, or with --checkpoint its model.",
+        f"One of {', '.join(options.METHODS)}. Default: auto, or with --checkpoint its model.",
+        flag_values=values,
+    )
+    flags.DEFINE_string(
+        "checkpoint",
+        None,
+        "A workdir of `harp train`. Default: the packaged weights.",
         flag_values=values,
     )
     define_routing_flags(values)
@@ -34,12 +39,14 @@ def run(values: flags.FlagValues) -> None:
     from harp_jax.cli import inputs as cli
     from harp_jax.cli.outputs import check_not_an_input, print_summary
     from harp_jax.formats.routing_file import check_routing_path, write_routing
+    from harp_jax.models.registry import method_names
     from harp_jax.traffic.predictors import LONGEST_MEMORY, forecast
 
+    options.check_choice("method", values.method or "auto", method_names())
     options.check_limits(values.gap, values.max_iterations, values.time_limit)
     if values.out is not None:
         check_routing_path(values.out)
-        check_not_an_input(values.out, cli.input_files(values))
+        check_not_an_input(values.out, cli.input_files(values, [values.checkpoint]))
     (inputs,) = cli.read_inputs(values)
     at, notes = inputs.snapshot, {"snapshot": inputs.snapshot, "scale": inputs.scale}
     (period,) = inputs.periods(range(at, at + 1))
@@ -53,7 +60,9 @@ def run(values: flags.FlagValues) -> None:
     router = cli.build_router(
         values, period.tunnels, values.method, values.checkpoint, head_start=head_start
     )
-    routing = router.route(matrix, capacities=period.capacities[at])
+    routed = at + bool(values.predictor)
+    history = period.series[max(routed - router.memory, 0) : routed]
+    routing = router.route(matrix, capacities=period.capacities[at], history=history)
     scaled = "" if inputs.scale == 1 else f", scaled by {inputs.scale:.6g}"
     demand = f"{routing.demands.sum():.6g} in all, {origin} matrix {at}{scaled}"
     lines = [*inputs.describe([period]), ("Demand", demand), *_describe(routing)]

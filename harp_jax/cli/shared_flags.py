@@ -82,12 +82,6 @@ def define_input_flags(values: flags.FlagValues) -> None:
 
 
 def define_routing_flags(values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "checkpoint",
-        None,
-        "A workdir of `harp train`. Default: the packaged weights.",
-        flag_values=values,
-    )
     flags.DEFINE_float(
         "gap",
         1e-3,

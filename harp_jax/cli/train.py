@@ -1,7 +1,7 @@
 """Train a model into --workdir; running it again resumes."""
 
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
@@ -10,23 +10,35 @@ from harp_jax.cli.shared_flags import define_input_flags, define_many_flags
 from harp_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from harp_jax.training.loop import TrainConfig
+    from harp_jax.models.base import ModelConfig
+    from harp_jax.training.config import TrainConfig
 
+# Each sets the field of that name, in a model that has it.
 _SIZES = {
-    "gcn_layers": "Graph convolution layers. Default: 2 in the transfer preset, 3 in the paper's.",
-    "rau_steps": "Steps of the recurrent adjustment unit. Default: 16, and 7 in the paper's.",
-    "width": "Of each link's state in the transfer preset. Default: 24.",
-    "attention_layers": "Set transformer layers of the paper preset. Default: 2.",
-    "hidden_layers": "Hidden layers of the paper preset's MLP1 and RAU. Default: 2.",
+    "gcn_layers": "harp: graph convolutions. Default: 2 in the transfer preset, 3 in the paper's.",
+    "rau_steps": "harp: steps of the recurrent adjustment unit. Default: 16, and 7 in the paper's.",
+    "width": "harp: of each link's state in the transfer preset. Default: 24.",
+    "attention_layers": "harp: set transformer layers of the paper preset. Default: 2.",
+    "hidden_layers": "Of the paper preset's MLP1 and RAU (2), or of dote (4).",
+    "layers": "flowattune and teal: FlowGNN layers. Default: 6.",
+    "samples": "flowattune and teal: COMA's alternatives to each action. Default: 5.",
+    "admm_steps": "flowattune and teal, under max_flow. Default: 2 below 100 nodes, else 5.",
+    "heads": "flowattune: attention heads. Default: 1.",
+    "window": "dote: earlier matrices to read; 0 for the one that it routes. Default: 12.",
+}
+_CHOICES = {
+    "learning": (options.LEARNING_RULES, "flowattune and teal. Default: direct."),
+    "activation": (options.ACTIVATIONS, "flowattune: what follows attention. Default: elu."),
 }
 _TRAINING = {
-    "steps": (2_000, "Optimizer updates."),
-    "batch_size": (32, "Matrices in each update, over all devices."),
-    "validate_every": (100, "Steps from one validation and checkpoint to the next."),
+    "steps": "Optimizer updates. Default: the model's own.",
+    "epochs": "In place of --steps: at most so many, with early stopping. Default for COMA: 1000.",
+    "batch_size": "Matrices in each update, over all devices. Default: the model's own.",
+    "validate_every": "Steps from one validation and checkpoint to the next: 100, or an epoch.",
 }
 
 
-def define_flags(values: flags.FlagValues) -> None:
+def define_flags(values: flags.FlagValues, preset: str | None = None) -> None:
     define_input_flags(values)
     define_many_flags(values)
     flags.DEFINE_bool(
@@ -41,12 +53,17 @@ def define_flags(values: flags.FlagValues) -> None:
         "The folder for the model and the state to resume from.",
         flag_values=values,
     )
-    flags.DEFINE_enum("model", "harp", options.MODELS, "What to train.", flag_values=values)
+    flags.DEFINE_string(
+        "model",
+        None,
+        f"One of {', '.join(options.MODELS)}. Default: that of --checkpoint, or else harp.",
+        flag_values=values,
+    )
     flags.DEFINE_enum(
         "preset",
-        None,
+        preset,
         options.PRESETS,
-        "HARP's variant. Default: that of --checkpoint, or else transfer.",
+        "HARP's variant." + ("" if preset else " Default: that of --checkpoint, or else transfer."),
         flag_values=values,
     )
     flags.DEFINE_string(
@@ -56,16 +73,21 @@ def define_flags(values: flags.FlagValues) -> None:
         flag_values=values,
     )
     flags.DEFINE_bool("from_scratch", False, "Start from random weights.", flag_values=values)
-    for name, (default, description) in _TRAINING.items():
-        flags.DEFINE_integer(name, default, description, flag_values=values)
+    for name, description in _TRAINING.items():
+        flags.DEFINE_integer(name, None, description, flag_values=values)
     flags.DEFINE_float(
         "learning_rate",
         None,
-        "The peak, from which it decays. Default: 0.007, or 0.002 to fine-tune.",
+        "Its peak. Default: the model's own, and at most 0.002 to fine-tune.",
         flag_values=values,
     )
     for name, description in _SIZES.items():
         flags.DEFINE_integer(name, None, description, flag_values=values)
+    for name, (choices, description) in _CHOICES.items():
+        flags.DEFINE_enum(name, None, choices, description, flag_values=values)
+    flags.DEFINE_bool(
+        "self_loops", None, "flowattune: whether a node attends to itself too.", flag_values=values
+    )
     flags.DEFINE_list(
         "without",
         None,
@@ -106,7 +128,7 @@ def run(values: flags.FlagValues) -> None:
     print_summary(
         [
             *lines,
-            ("Model", f"the {config.model.preset} preset, from {start}"),
+            ("Model", f"{_title(config.model)}, from {start}"),
             ("Trained", f"{result.steps:,} steps on {data}{resumed}"),
             ("Kept", f"step {result.best_step:,}, with {score}"),
             ("Use with", f"--checkpoint={values.workdir}"),
@@ -115,27 +137,58 @@ def run(values: flags.FlagValues) -> None:
 
 
 def build_config(values: flags.FlagValues) -> "TrainConfig":
-    from harp_jax.checkpoint import CONFIGS, load_model, packaged
-    from harp_jax.training.loop import TrainConfig
+    from harp_jax.checkpoint import load_model, packaged
+    from harp_jax.training.config import TrainConfig
 
     checkpoint = values.checkpoint
     if checkpoint and values.from_scratch:
         raise InputError("--checkpoint and --from_scratch both say where to start; give one")
-    model = CONFIGS[values.preset or "transfer"](values.objective)
-    if checkpoint:
-        saved, _ = load_model(checkpoint, values.objective)
-        model = saved if values.preset in (None, saved.preset) else model
-    given = {name: getattr(values, name) for name in (*_SIZES, "without")}
-    sizes = {name: value for name, value in given.items() if value is not None}
+    model, sizes = _chosen_model(values), model_settings(values)
     if foreign := [name for name in sizes if not hasattr(model, name)]:
-        (other,) = set(options.PRESETS) - {model.preset}
-        raise InputError(
-            f"--{foreign[0]} is not of the {model.preset} preset; give --preset={other}"
-        )
+        raise InputError(f"--{foreign[0]} is not of {_title(model)}; give {_owners(foreign[0])}")
     model = dataclasses.replace(model, **sizes)
     if not (checkpoint or values.from_scratch) and model.preset == "transfer":
         saved, _ = load_model(packaged(values.objective))
         fits = saved.weight_shapes() == model.weight_shapes()
         checkpoint = packaged(values.objective) if fits else None
-    settings = {name: getattr(values, name) for name in (*_TRAINING, "learning_rate", "seed")}
-    return TrainConfig(model, checkpoint=checkpoint, **settings)
+    return TrainConfig(model, checkpoint=checkpoint, **training_settings(values))
+
+
+def model_settings(values: flags.FlagValues) -> dict[str, Any]:
+    given = {name: values[name].value for name in (*_SIZES, *_CHOICES, "self_loops", "without")}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def training_settings(values: flags.FlagValues) -> dict[str, Any]:
+    return {name: values[name].value for name in (*_TRAINING, "learning_rate", "seed")}
+
+
+def _chosen_model(values: flags.FlagValues) -> "ModelConfig":
+    from harp_jax.checkpoint import load_model
+    from harp_jax.models.registry import CONFIGS, model_names
+
+    name, preset = values.model, values.preset
+    options.check_choice("model", name or "harp", model_names())
+    if name not in (None, "harp"):
+        if values["preset"].present:
+            raise InputError(f"--preset chooses among HARP's variants; leave it out for {name}")
+        preset = None
+    if values.checkpoint:
+        saved, _ = load_model(values.checkpoint, values.objective)
+        if name in (None, saved.name) and preset in (None, saved.preset):
+            return saved
+    kinds = (
+        x for x in CONFIGS.values() if x.name == (name or "harp") and preset in (None, x.preset)
+    )
+    return next(kinds)(values.objective)
+
+
+def _title(model: "ModelConfig") -> str:
+    return f"the {model.preset} preset" if model.name == "harp" else model.name
+
+
+def _owners(field: str) -> str:
+    from harp_jax.models.registry import CONFIGS
+
+    owners = (x for x in CONFIGS.values() if hasattr(x, field))
+    return " or ".join(f"--{'preset' if x.name == 'harp' else 'model'}={x.preset}" for x in owners)

@@ -1,6 +1,6 @@
 """What the packaged weights learn from: many networks, with endless generated traffic."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from harp_jax.datasets.catalogue import is_meshed, networks_of
 from harp_jax.datasets.graphs import random_wan
 from harp_jax.datasets.scenarios import Scenarios
 from harp_jax.datasets.source import Examples, example, joined
+from harp_jax.errors import InputError
 from harp_jax.network import Network
 from harp_jax.objectives import Objective
 from harp_jax.tunnels.packing import pack_alike
@@ -39,6 +40,8 @@ _VALIDATION_NETWORKS, _VALIDATION_DRAWS = 12, 400
 class Corpus:
     """Two thirds of the networks are TopoHub's, where it has enough, and the rest are random."""
 
+    matrices: int | None = None
+
     def __init__(self, objective: Objective, *, most_nodes: int = 400) -> None:
         self._objective, self.identity = objective, {"topology": f"corpus 1, to {most_nodes} nodes"}
         self._shapes = [shape for shape in _SHAPES if shape.nodes[-1] <= most_nodes] or _SHAPES[:1]
@@ -51,6 +54,11 @@ class Corpus:
             for shape in self._shapes
         ]
         self._scenarios = [[Scenarios(x.tunnels) for x in bucket] for bucket in self.buckets]
+
+    def looking_back(self, memory: int) -> Self:
+        if memory:
+            raise InputError("the corpus has no series, which this model needs; give a topology")
+        return self
 
     def batch(self, random: np.random.Generator, size: int) -> tuple[int, Examples]:
         shares = np.array([shape.share for shape in self._shapes])

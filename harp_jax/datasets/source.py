@@ -16,11 +16,17 @@ class Examples(NamedTuple):
     capacities: Any  # [networks, E]
     seen: Any  # [networks, matrices, P] What the model is given.
     actual: Any  # Likewise, what came true; None unless `seen` are forecasts.
+    past: Any = None  # [networks, matrices, time, P] For a model that reads earlier matrices.
+    seeds: Any = None  # [networks, matrices] For a loss that draws random numbers.
 
 
 class Source(Protocol):
     buckets: list[list[Packed]]  # The networks of one bucket have one shape.
     identity: dict[str, Any]  # Tells this data from any other, so that no run resumes on that.
+    matrices: int | None  # How many there are to train on; None if there is no end of them.
+
+    def looking_back(self, memory: int) -> "Source":
+        """The same data, with so many earlier matrices beside each."""
 
     def batch(self, random: np.random.Generator, size: int) -> tuple[int, Examples]:
         """A bucket's index, and training examples from it, always of the same shape."""
@@ -34,6 +40,7 @@ def example(
     capacities: np.ndarray,
     seen: np.ndarray,
     actual: np.ndarray | None = None,
+    past: np.ndarray | None = None,
 ) -> Examples:
     """One network, from [links] capacities and [matrices, pairs] demands."""
     sizes, unit = bucket[member].sizes, capacities.max() or 1.0
@@ -44,8 +51,7 @@ def example(
     return Examples(
         np.array([member], np.int32),
         scaled(capacities, sizes.links),
-        scaled(seen, sizes.pairs),
-        None if actual is None else scaled(actual, sizes.pairs),
+        *(None if x is None else scaled(x, sizes.pairs) for x in (seen, actual, past)),
     )
 
 

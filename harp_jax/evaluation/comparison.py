@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,7 +27,12 @@ class Scores(NamedTuple):
     values: np.ndarray  # [matrices]
     ratios: np.ndarray  # [matrices] Value over optimal.
     unrouted: np.ndarray  # [matrices]
-    seconds: float  # For each matrix, once compiled.
+    durations: np.ndarray  # [matrices] Seconds, once compiled. A batch's matrices share its time.
+
+    @property
+    def seconds(self) -> float:
+        """The mean time of a matrix."""
+        return float(self.durations.mean())
 
 
 class Comparison(NamedTuple):
@@ -47,6 +52,7 @@ def evaluate(
     capacities: ArrayLike | None = None,
     predictor: str | None = None,
     reference: str = "pdhg",
+    batched: bool = True,
     progress: bool = False,
 ) -> Comparison:
     """Compares routers that share their tunnels and objective on [time, nodes, nodes] demands."""
@@ -54,7 +60,7 @@ def evaluate(
         raise InputError("give one or more routers, all with the same tunnels and objective")
     periods = [Period.whole(routers[0].tunnels, series, capacities)]
     labelled = [(router.method, router) for router in routers]
-    return _compare(periods, lambda _: labelled, predictor, reference, progress)
+    return _compare(periods, lambda _: labelled, predictor, reference, batched, progress)
 
 
 def evaluate_periods(
@@ -63,6 +69,7 @@ def evaluate_periods(
     *,
     predictor: str | None = None,
     reference: str = "pdhg",
+    batched: bool = True,
     progress: bool = False,
 ) -> Comparison:
     """Like `evaluate`, over many networks, failures or clusters of a history.
@@ -71,11 +78,14 @@ def evaluate_periods(
         periods: What to route.
         routers_for: Makes the routers for one period's tunnels, by the labels that they get.
         predictor: With one, methods route each matrix's forecast, and are judged on the matrix.
-            The first of a series has no forecast, and is left out.
+            The first of a series is left out then, and also if a model reads earlier ones.
         reference: `pdhg` or `highs`.
+        batched: Without batches, each time is what one call of `Router.route` takes.
         progress: Whether to show progress on standard error.
     """
-    return _compare(periods, lambda x: list(routers_for(x).items()), predictor, reference, progress)
+    return _compare(
+        periods, lambda x: list(routers_for(x).items()), predictor, reference, batched, progress
+    )
 
 
 def _compare(
@@ -83,34 +93,37 @@ def _compare(
     routers_for: Callable[[Packed], list[tuple[str, Router]]],
     predictor: str | None,
     reference: str,
+    batched: bool,
     progress: bool,
 ) -> Comparison:
     check_choice("reference", reference, REFERENCES)
-    if not (periods := during(periods, range(bool(predictor), 2**62))):
+    packed = {x.tunnels: x for x in pack([period.tunnels for period in periods])}
+    routers_of = functools.lru_cache(1)(lambda tunnels: routers_for(packed[tunnels]))
+    routers = routers_of(periods[0].tunnels) if periods else []
+    memory = max((router.memory for _, router in routers), default=0)
+    if not (periods := during(periods, range(bool(predictor or memory), 2**62))):
         raise InputError("no matrix is left to evaluate; a forecast needs one before it")
-    packed = {x.tunnels: x for x in pack(list(dict.fromkeys(x.tunnels for x in periods)))}
     snapshots = [snapshot for period in periods for snapshot in period.times]
     proofs, results, compiled = [], [], set()
-    with progress_bar("Evaluating", len(snapshots), shown=progress) as bar:
+    with progress_bar("Evaluating", len(snapshots) * (1 + len(routers)), shown=progress) as bar:
         for period in periods:
-            routers = routers_for(packed[period.tunnels])
+            routers, inputs = routers_of(period.tunnels), _Inputs.of(period, predictor, memory)
             objective, network = routers[0][1].objective, period.tunnels.network
             exact = Router(network, packed[period.tunnels], reference, objective, REFERENCE_GAP)
-            actual, seen, capacities = _matrices(period, predictor)
-            tick = functools.partial(bar.update, 1 / (1 + len(routers)))
-            for routing in _route(exact, actual, capacities):
+            for routing in inputs._replace(forecasts=None).route(exact):
                 proofs.append((routing.value, routing.bound))
-                tick()
-            shape = packed[period.tunnels].sizes, capacities.ndim, len(seen) > 1
+                bar.update()
+            inputs = inputs._replace(batched=batched and inputs.batched)
+            shape = packed[period.tunnels].sizes, inputs.batched
             if shape not in compiled:
                 compiled.add(shape)
                 for _, router in routers:
-                    next(_route(router, seen, capacities))
-            results.append([_measure(x, seen, actual, capacities, tick) for _, x in routers])
+                    next(inputs.route(router))
+            results.append([_measure(router, inputs, bar.update) for _, router in routers])
     reached, optima = np.array(proofs).T
     tolerance = max(_quotient(reached, optima).max(), _quotient(optima, reached).max()) - 1
     scores = [
-        Scores(label, values, _quotient(values, optima), unrouted, float(seconds.mean()))
+        Scores(label, values, _quotient(values, optima), unrouted, seconds)
         for (label, _), (values, unrouted, seconds) in zip(
             routers, np.concatenate(results, axis=2), strict=True
         )
@@ -119,39 +132,51 @@ def _compare(
     return Comparison(objective, reference, optima, float(tolerance), scores, snapshots, cases)
 
 
-def _matrices(period: Period, predictor: str | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The true matrices, those that methods see, and [links] or, if they vary, [time, links]."""
-    start, stop = period.times.start, period.times.stop
-    past = min(start, LONGEST_MEMORY) if predictor else 0
-    series = period.series[start - past : stop]
-    seen = forecasts(series, range(past, len(series)), predictor) if predictor else series
-    capacities = period.capacities[start:stop]
-    fixed = (capacities == capacities[0]).all()
-    return series[past:] if predictor else seen, seen, capacities[0] if fixed else capacities
+class _Inputs(NamedTuple):
+    """One period's matrices."""
+
+    series: np.ndarray  # The true ones, after some that came before.
+    earlier: int  # How many those are.
+    forecasts: np.ndarray | None
+    capacities: np.ndarray  # [time, links]
+    batched: bool
+
+    @classmethod
+    def of(cls, period: Period, predictor: str | None, memory: int) -> Self:
+        start, stop = period.times.start, period.times.stop
+        earlier = min(start, max(memory, LONGEST_MEMORY if predictor else 0))
+        series, capacities = period.series[start - earlier : stop], period.capacities[start:stop]
+        seen = forecasts(series, range(earlier, len(series)), predictor) if predictor else None
+        batched = stop - start > 1 and bool((capacities == capacities[0]).all())
+        return cls(series, earlier, seen, capacities, batched)
+
+    def route(self, router: Router) -> Iterator[Routing]:
+        series, earlier = self.series, self.earlier
+        # A model with a memory makes its own forecast, from the true matrices before.
+        seen = series[earlier:] if self.forecasts is None or router.memory else self.forecasts
+        if self.batched:
+            return router.route_each(seen, capacities=self.capacities[0], history=series[:earlier])
+        return (
+            router.route(
+                matrix, capacities=now, history=series[time - min(time, router.memory) : time]
+            )
+            for time, (matrix, now) in enumerate(zip(seen, self.capacities, strict=True), earlier)
+        )
 
 
-def _route(router: Router, series: np.ndarray, capacities: np.ndarray) -> Iterator[Routing]:
-    if capacities.ndim == 1:
-        return router.route_each(series, capacities=capacities)
-    return (router.route(x, capacities=now) for x, now in zip(series, capacities, strict=True))
-
-
-def _measure(
-    router: Router,
-    seen: np.ndarray,
-    actual: np.ndarray,
-    capacities: np.ndarray,
-    tick: Callable[[], object],
-) -> np.ndarray:
+def _measure(router: Router, inputs: _Inputs, tick: Callable[[], object]) -> np.ndarray:
     """[3, time] Values, unrouted shares and seconds."""
     rows, began = [], time.perf_counter()
-    for routing, matrix in zip(_route(router, seen, capacities), actual, strict=True):
+    for routing, matrix in zip(inputs.route(router), inputs.series[inputs.earlier :], strict=True):
         seconds = time.perf_counter() - began
-        outcome = routing if seen is actual else router.replay(routing, matrix)
+        outcome = routing if inputs.forecasts is None else router.replay(routing, matrix)
         rows.append((outcome.value, outcome.unrouted, seconds))
         tick()
         began = time.perf_counter()
-    return np.array(rows).T
+    values, unrouted, durations = np.array(rows).T
+    batches = np.arange(len(rows)) // (router.batch_size if inputs.batched else 1)
+    shared = np.bincount(batches, durations) / np.bincount(batches)
+    return np.array([values, unrouted, shared[batches]])
 
 
 def _quotient(values: np.ndarray, optima: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,40 +20,71 @@ _MAX_SIZE = 64
 
 
 class Output(NamedTuple):
-    shares: jax.Array  # [K, P]
-    prices: jax.Array  # [E] All 0 from a model that sets none.
+    shares: jax.Array  # [K, P] Feasible ones.
+    prices: jax.Array | None = None  # [E] From a model that sets them.
+
+
+class Recipe(NamedTuple):
+    """How a model trains, unless it is told otherwise."""
+
+    optimizer: str = "adam"  # Or "soap".
+    steps: int = 2_000
+    batch_size: int = 32
+    learning_rate: float = 7e-3
+    decays: bool = True  # Whether that rate is the peak of a cosine, or constant.
+    epochs: int | None = None  # In place of steps: at most so many, with early stopping.
+    # Each matrix's gradient is cut to this norm before a batch is summed.
+    gradient_limit: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelConfig(abc.ABC):
     """A model's size, and its pure functions, which take problems in any unit.
 
-    It is hashable, and so a static argument under `jit`.
+    It is hashable, and so a static argument under `jit`. Checkpoints store its fields as JSON.
     """
 
     objective: str = "mlu"
 
-    preset: ClassVar[str]
-    least_sizes: ClassVar[dict[str, int]]
+    name: ClassVar[str]  # As a method.
+    preset: ClassVar[str]  # Tells a model's variants apart; by default its name.
+    least_sizes: ClassVar[dict[str, int]] = {}
     encodes: ClassVar = False  # Whether `encode` does any work.
-    sets_prices: ClassVar = False
-    # Each matrix's gradient is cut to this norm before a batch is summed.
-    gradient_limit: ClassVar[float | None] = None
+    batches_well: ClassVar = False  # Whether even a CPU should train on many matrices at once.
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls) and "preset" not in vars(cls):
+            cls.preset = cls.name
 
     def __post_init__(self) -> None:
         check_choice("objective", self.objective, BY_NAME)
         for name, least in self.least_sizes.items():
             value = getattr(self, name)
+            if value is None and getattr(type(self), name) is None:
+                continue
             if not isinstance(value, int) or not least <= value <= _MAX_SIZE:
                 raise InputError(f"{name} is {value}; give {least} to {_MAX_SIZE}")
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe()
+
+    @property
+    def memory(self) -> int:
+        """How many earlier matrices it needs in `Problem.past`."""
+        return 0
+
+    def fitted_to(self, tunnels: Tunnels) -> Self:
+        """Fills in the sizes that depend on the tunnels, or refuses those that it cannot serve."""
+        return self
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Any:
         """Random weights."""
 
-    @abc.abstractmethod
     def layout(self, tunnels: Tunnels, sizes: Sizes) -> Any:
         """The arrays that it needs besides the table. Their shapes depend on the sizes alone."""
+        return None
 
     def encode(self, params: Any, layout: Any, network: Problem) -> tuple[Any, Any]:
         """What all matrices on a network share: a part with a gradient, and one without."""
@@ -63,7 +94,12 @@ class ModelConfig(abc.ABC):
     def solve(self, params: Any, encoding: tuple[Any, Any], problem: Problem) -> Output: ...
 
     def loss(
-        self, params: Any, encoding: tuple[Any, Any], seen: Problem, actual: Problem | None
+        self,
+        params: Any,
+        encoding: tuple[Any, Any],
+        seen: Problem,
+        actual: Problem | None,
+        key: jax.Array,
     ) -> jax.Array:
         """What training minimises. Where `seen` is a forecast, `actual` is what came true."""
         return self.score(params, encoding, seen, actual)

@@ -31,6 +31,7 @@ class HarpConfig(ModelConfig):
     hidden_layers: int = 2
     rau_steps: int = 7
 
+    name: ClassVar = "harp"
     preset: ClassVar = "paper"
     encodes: ClassVar = True
     least_sizes: ClassVar = {
@@ -59,7 +60,7 @@ class HarpConfig(ModelConfig):
         shares: Any = Harp(self).apply(
             params, rest.replace(tokens=tokens), problem, method=Harp.split
         )
-        return Output(shares, jnp.zeros_like(problem.capacities))
+        return Output(shares)
 
 
 class Layout(NamedTuple):

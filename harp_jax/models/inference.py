@@ -1,11 +1,13 @@
 """A trained model on one set of tunnels."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
-from harp_jax.compilation import map_batch, outer_jit
+from harp_jax.compilation import map_batch, on_cpu, outer_jit
 from harp_jax.models.base import ModelConfig, Output
 from harp_jax.objectives import BY_NAME
 from harp_jax.problem import Problem
@@ -20,6 +22,7 @@ class TrainedModel:
 
     def __init__(self, config: ModelConfig, params: Any, tunnels: Tunnels, sizes: Sizes) -> None:
         self._config, self._params = config, jax.device_put(params)
+        self.memory = config.memory
         self._layout = config.layout(tunnels, sizes)
         self._encoded: tuple[Problem, Any] | None = None
 
@@ -29,8 +32,8 @@ class TrainedModel:
 
     def guess(self, batch: Batch) -> Guess:
         """Shares and prices for PDHG to start from."""
-        output = _guess(self._config, self._params, self._encoding(batch.network), batch)
-        return NearOptimum(*output) if self._config.sets_prices else output
+        shares, prices = _guess(self._config, self._params, self._encoding(batch.network), batch)
+        return (shares, batch.no_prices) if prices is None else NearOptimum(shares, prices)
 
     def _encoding(self, network: Problem) -> Any:
         if not self._config.encodes:
@@ -50,17 +53,25 @@ def _encode(config: ModelConfig, params: Any, layout: Any, network: Problem) -> 
 
 @functools.partial(outer_jit, static_argnums=0)
 def _solve(config: ModelConfig, params: Any, encoding: Any, batch: Batch) -> Solution:
-    def one(demands: jax.Array) -> Solution:
-        problem = batch.network.with_demands(demands)
+    def one(problem: Problem) -> Solution:
         shares = config.solve(params, encoding, problem).shares
         return assess_one(BY_NAME[config.objective], problem, shares)
 
-    return map_batch(one, batch.demands)
+    return _for_each(one, batch)
 
 
 @functools.partial(outer_jit, static_argnums=0)
 def _guess(config: ModelConfig, params: Any, encoding: Any, batch: Batch) -> Output:
-    return map_batch(
-        lambda demands: config.solve(params, encoding, batch.network.with_demands(demands)),
-        batch.demands,
-    )
+    return _for_each(functools.partial(config.solve, params, encoding), batch)
+
+
+def _for_each(function: Callable[[Problem], Any], batch: Batch) -> Any:
+    def one(demands: jax.Array, past: jax.Array | None, wanted: jax.Array | None) -> Any:
+        problem = batch.network.with_demands(demands, past)
+        if wanted is None or len(batch.demands) == 1 or not on_cpu():
+            return function(problem)
+        traced_once = jax.jit(function)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(traced_once, problem))
+        return jax.lax.cond(wanted, traced_once, lambda _: zeros, problem)
+
+    return map_batch(one, batch.demands, batch.past, batch.wanted)

@@ -42,6 +42,12 @@ def softmax_shares(logits: jax.Array, live: jax.Array, may_drop_demand: bool) ->
     return weights * ratio(1, total)
 
 
+def with_slots(x: jax.Array, slots: int) -> jax.Array:
+    """[..., K, P] Cuts or pads the tunnels' axis, as a packed table may have more than a model."""
+    padding = [(0, 0, 0)] * (x.ndim - 2) + [(0, slots - x.shape[-2], 0), (0, 0, 0)]
+    return x if x.shape[-2] == slots else jax.lax.pad(x, jnp.zeros((), x.dtype), padding)
+
+
 class Linear(nn.Module):
     features: int
     use_bias: bool = True

@@ -9,7 +9,7 @@ import numpy as np
 from flax import linen as nn
 
 from harp_jax.models import gauges
-from harp_jax.models.base import ModelConfig, Output, single_link
+from harp_jax.models.base import ModelConfig, Output, Recipe, single_link
 from harp_jax.models.gauges import Traffic
 from harp_jax.models.gcn import Wiring, build_wiring
 from harp_jax.models.layers import Linear, safe_log, softmax_shares
@@ -44,16 +44,19 @@ class TransferConfig(ModelConfig):
     rau_steps: int = 16
     without: tuple[str, ...] = ()
 
+    name: ClassVar = "harp"
     preset: ClassVar = "transfer"
     least_sizes: ClassVar = {"gcn_layers": 0, "width": 1, "rau_steps": 0}
-    sets_prices: ClassVar = True
-    gradient_limit: ClassVar = 0.1
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self.without:
             check_choice("addition", name, ADDITIONS)
         object.__setattr__(self, "without", tuple(sorted(self.without)))
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe("soap", gradient_limit=0.1)
 
     def init(self, key: jax.Array) -> Any:
         return TransferHarp(self).init(key, *single_link())
@@ -66,7 +69,12 @@ class TransferConfig(ModelConfig):
         return output
 
     def loss(
-        self, params: Any, encoding: tuple[Any, Any], seen: Problem, actual: Problem | None
+        self,
+        params: Any,
+        encoding: tuple[Any, Any],
+        seen: Problem,
+        actual: Problem | None,
+        key: jax.Array,
     ) -> jax.Array:
         """Needs no optimum. Late steps count too, and so does the bound that the prices prove."""
         if actual is not None or not self.rau_steps:

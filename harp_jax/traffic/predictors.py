@@ -34,6 +34,11 @@ def forecasts(series: np.ndarray, times: Sequence[int], predictor: str) -> np.nd
     return np.stack([forecast(series[:time], predictor) for time in times])
 
 
+def windows(times: ArrayLike, length: int) -> np.ndarray:
+    """[times, length] The times before each, oldest first. Time 0 stands in for any before it."""
+    return np.maximum(np.asarray(times)[:, None] + np.arange(-length, 0), 0)
+
+
 def _moving_average(count: int) -> np.ndarray:
     count = min(count, _WINDOW)
     return np.full(count, 1 / count)

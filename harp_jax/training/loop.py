@@ -2,65 +2,30 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
 
 from harp_jax.checkpoint import load_model, packaged, save_model
 from harp_jax.datasets.history import Period, split_periods
 from harp_jax.datasets.recorded import Recorded
 from harp_jax.datasets.source import Source
 from harp_jax.errors import InputError
-from harp_jax.files import PathLike, digest
-from harp_jax.models.base import ModelConfig
-from harp_jax.models.harp import HarpConfig
+from harp_jax.files import PathLike, digest, naming
 from harp_jax.objectives import BY_NAME
 from harp_jax.options import check_objective
 from harp_jax.progress import progress_bar
-from harp_jax.training.soap import scale_by_soap
+from harp_jax.training.config import Plan, TrainConfig, build_optimizer
 from harp_jax.training.step import Trainer, TrainState
 from harp_jax.training.workdir import Progress, Workdir
 from harp_jax.tunnels.paths import Tunnels
 
-_FRESH_RATE, _FINE_TUNING_RATE = 7e-3, 2e-3
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainConfig:
-    """How to train.
-
-    Attributes:
-        model: Which model, and its size.
-        steps: Optimizer updates.
-        batch_size: Matrices in each, over all devices.
-        learning_rate: The peak of a cosine schedule; by default 0.007, or 0.002 with a checkpoint.
-        seed: For the first weights and the batches.
-        validate_every: Steps from one validation and saved state to the next.
-        checkpoint: A model to fine-tune. Its weights must fit `model`.
-    """
-
-    model: ModelConfig = dataclasses.field(default_factory=HarpConfig)
-    steps: int = 2_000
-    batch_size: int = 32
-    learning_rate: float | None = None
-    seed: int = 0
-    validate_every: int = 100
-    checkpoint: PathLike | None = None
-
-    def __post_init__(self) -> None:
-        for name in ("steps", "batch_size", "learning_rate", "validate_every"):
-            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
-                raise InputError(f"{name} is {value}; give a number above 0")
-        if not 0 <= self.seed < 2**31:
-            raise InputError(f"the seed is {self.seed}; give 0 to 2 billion")
-
-    @property
-    def peak_rate(self) -> float:
-        return self.learning_rate or (_FRESH_RATE if self.checkpoint is None else _FINE_TUNING_RATE)
+# Teal's rule: stop once two windows of this many validations agree this well.
+_WINDOW, _SETTLED = 10, 1e-4
 
 
 class TrainResult(NamedTuple):
@@ -99,49 +64,58 @@ def train_on(
 ) -> TrainResult:
     """Trains on any data, such as many networks, and keeps the weights that validate best.
 
-    Running it again on the same workdir resumes, if only `steps` and `validate_every` differ.
+    Running it again on the same workdir resumes, if only its length and `validate_every` differ.
     """
-    model, objective, params = config.model, BY_NAME[config.model.objective], _first_weights(config)
+    model, objective = config.model, BY_NAME[config.model.objective]
+    for packed in itertools.chain(*source.buckets):
+        model = model.fitted_to(packed.tunnels)
+    config, source = dataclasses.replace(config, model=model), source.looking_back(model.memory)
+    plan, params = (
+        config.plan(source.matrices),
+        _first_weights(config, source.buckets[0][0].tunnels),
+    )
     settings = dataclasses.asdict(model) | {
-        "batch_size": config.batch_size,
-        "learning_rate": config.peak_rate,
+        "batch_size": plan.batch_size,
+        "learning_rate": plan.learning_rate,
         "seed": config.seed,
         "checkpoint": _origin(config, params),
     }
     folder = Workdir(workdir, model.preset, settings | source.identity)
-    first, done = folder.open(TrainState(params, jax.jit(build_optimizer(config).init)(params)))
+    first, done = folder.open(
+        TrainState(params, jax.jit(build_optimizer(model, plan).init)(params))
+    )
     resumed_from = done.step
-    with progress_bar("Training", config.steps, shown=progress, initial=done.step) as bar:
-        for state, number, loss in _run(config, source, first, done.step, devices):
+    with progress_bar("Training", plan.steps, shown=progress, initial=done.step) as bar:
+        for state, number, loss in _run(config, plan, source, first, done, devices):
             bar.update(number - bar.n)
             if loss is None:
                 continue
-            done = done._replace(step=number)
+            done = done._replace(step=number, recent=[*done.recent, loss][-2 * _WINDOW :])
             if loss < done.best_loss:
-                done = Progress(number, number, loss)
+                done = done._replace(best_step=number, best_loss=loss)
                 save_model(workdir, model, state.params, step=number)
             folder.save(state, done)
             bar.set_postfix_str(
                 f"validation {objective.name} {math.exp(objective.sign * loss):.5g}"
             )
+            if _has_settled(plan, done):
+                break
     best_value = math.exp(objective.sign * done.best_loss)
     return TrainResult(resumed_from, done.step, done.best_step, best_value)
 
 
-def build_optimizer(config: TrainConfig) -> optax.GradientTransformation:
-    peak, warmup = config.peak_rate, min(20, config.steps // 10)
-    schedule = optax.warmup_cosine_decay_schedule(peak / 10, peak, warmup, config.steps, peak / 100)
-    if config.model.preset == "paper":
-        optimizer = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(schedule))
-    else:
-        optimizer = optax.chain(scale_by_soap(), optax.scale_by_learning_rate(schedule))
-    return optax.apply_if_finite(optimizer, max_consecutive_errors=config.steps)
+def _has_settled(plan: Plan, done: Progress) -> bool:
+    if not plan.stops_early or len(done.recent) < 2 * _WINDOW:
+        return False
+    return abs(sum(done.recent[:_WINDOW]) - sum(done.recent[_WINDOW:])) < _WINDOW * _SETTLED
 
 
-def _first_weights(config: TrainConfig) -> Any:
+def _first_weights(config: TrainConfig, tunnels: Tunnels) -> Any:
     if config.checkpoint is None:
         return jax.jit(config.model.init)(jax.random.key(config.seed))
     saved, params = load_model(config.checkpoint, config.model.objective)
+    with naming(config.checkpoint):
+        saved.fitted_to(tunnels)
     if saved.weight_shapes() != config.model.weight_shapes():
         raise InputError(
             f"{config.checkpoint}: its weights are for {saved}; keep those sizes, "
@@ -159,15 +133,16 @@ def _origin(config: TrainConfig, params: Any) -> str | None:
 
 def _run(
     config: TrainConfig,
+    plan: Plan,
     source: Source,
     state: TrainState,
-    steps_done: int,
+    done: Progress,
     devices: Sequence[Any] | None,
 ) -> Iterator[tuple[TrainState, int, float | None]]:
     """Yields the state after each step, its number and, when that is due, the validation loss."""
-    if steps_done >= config.steps:
+    if done.step >= plan.steps or _has_settled(plan, done):
         return
-    optimizer, validation = build_optimizer(config), source.validation()
+    optimizer, validation = build_optimizer(config.model, plan), source.validation()
 
     @functools.cache
     def trainer(bucket: int) -> Trainer:
@@ -177,13 +152,15 @@ def _run(
         scores = [trainer(bucket).scores(params, x).ravel() for bucket, x in validation]
         return float(np.concatenate(scores).mean(dtype=float))
 
-    if config.checkpoint is not None and not steps_done:
+    if config.checkpoint is not None and not done.step:
         # Fine-tuning then never ends with a model that validates worse than its start.
         yield state, 0, validation_loss(state.params)
-    for number in range(steps_done + 1, config.steps + 1):
+    for number in range(done.step + 1, plan.steps + 1):
         # A batch depends only on its number, so a resumed run sees what an unbroken one would.
         random = np.random.default_rng([config.seed, number])
-        bucket, examples = source.batch(random, config.batch_size)
+        bucket, examples = source.batch(random, plan.batch_size)
+        seeds = random.integers(2**32, size=examples.seen.shape[:2], dtype=np.uint32)
+        examples = examples._replace(seeds=seeds)
         state = trainer(bucket).update(jax.block_until_ready(state), examples)
-        due = number % config.validate_every == 0 or number == config.steps
+        due = number % plan.validate_every == 0 or number == plan.steps
         yield state, number, validation_loss(state.params) if due else None

@@ -35,7 +35,8 @@ class Trainer:
     ) -> None:
         self._config, self._optimizer = config, optimizer
         self._devices = devices or jax.local_devices()
-        self._together = 1 if on_cpu() else max(batch_size(bucket[0].table.hops.size) // 4, 1)
+        together = max(batch_size(bucket[0].table.hops.size) // (1 if on_cpu() else 4), 1)
+        self._together = together if config.batches_well or not on_cpu() else 1
         mesh = jax.sharding.Mesh(np.array(self._devices), (_AXIS,))
         self._everywhere = jax.NamedSharding(mesh, jax.P())
         networks = [(x.table, config.layout(x.tunnels, x.sizes)) for x in bucket]
@@ -46,6 +47,8 @@ class Trainer:
     def update(self, state: TrainState, examples: Examples) -> TrainState:
         """Takes one step. Every call needs examples of the same shape, and the first compiles."""
         state = jax.device_put(state, self._everywhere)
+        if examples.seeds is None:
+            examples = examples._replace(seeds=np.zeros(examples.seen.shape[:2], np.uint32))
         size = np.float32(np.prod(examples.seen.shape[:2]))
         arguments = (
             state,
@@ -73,7 +76,7 @@ class Trainer:
         self, state: TrainState, networks: Any, size: jax.Array, examples: Examples
     ) -> TrainState:
         of_network = functools.partial(_gradient, self._config, state.params, networks)
-        total = jax.lax.psum(_summed(of_network, examples), _AXIS)
+        total = jax.lax.psum(_summed(functools.partial(_in_chunk, of_network), examples), _AXIS)
         gradient = jax.tree.map(lambda x: x / size, total)
         updates, optimizer_state = self._optimizer.update(gradient, state.optimizer, state.params)
         return TrainState(optax.apply_updates(state.params, updates), optimizer_state)
@@ -102,14 +105,15 @@ def _spread(examples: Examples, devices: int, together: int) -> Examples:
     return Examples(*networks, *demands)
 
 
-def _summed(function: Callable[[Any], Any], items: Any) -> Any:
+def _in_chunk(function: Callable[[Any], Any], chunk: Any) -> Any:
+    """The sum over a chunk's items, which run together."""
+    if len(jax.tree.leaves(chunk)[0]) == 1:
+        return function(_at(chunk, 0))
+    return jax.tree.map(lambda x: x.sum(0), jax.vmap(function)(chunk))
+
+
+def _summed(of_chunk: Callable[[Any], Any], items: Any) -> Any:
     """Over [chunks, chunk, ...] items, a chunk at a time, so that memory does not grow."""
-
-    def of_chunk(chunk: Any) -> Any:
-        if len(jax.tree.leaves(chunk)[0]) == 1:
-            return function(_at(chunk, 0))
-        return jax.tree.map(lambda x: x.sum(0), jax.vmap(function)(chunk))
-
     first = _at(items, 0)
     if len(jax.tree.leaves(items)[0]) == 1:
         return of_chunk(first)
@@ -127,18 +131,23 @@ def _gradient(config: ModelConfig, params: Any, networks: Any, example: Examples
         lambda params: config.encode(params, layout, network), params, has_aux=True
     )
 
-    def of_matrix(demands: Any) -> Any:
-        def loss(params: Any, learned: Any) -> jax.Array:
-            return config.loss(params, (learned, fixed), *_problems(network, demands))
+    def loss(weights: tuple[Any, Any], matrix: Examples) -> jax.Array:
+        problems, key = _problems(network, matrix), jax.random.key(matrix.seeds)
+        return config.loss(weights[0], (weights[1], fixed), *problems, key)
 
-        gradient = jax.grad(loss, (0, 1))(params, learned)
-        if config.gradient_limit is None:
-            return gradient
-        excess = jnp.maximum(optax.tree.norm(gradient) / config.gradient_limit, 1)
-        counts = jnp.isfinite(excess) & demands[0].any()
+    def limited(matrix: Examples) -> Any:
+        gradient = jax.grad(loss)((params, learned), matrix)
+        excess = jnp.maximum(optax.tree.norm(gradient) / config.recipe.gradient_limit, 1)
+        counts = jnp.isfinite(excess) & matrix.seen.any()
         return jax.tree.map(lambda x: jnp.where(counts, x / excess, 0), gradient)
 
-    direct, through_encoding = _summed(of_matrix, (example.seen, example.actual))
+    def of_chunk(chunk: Examples) -> Any:
+        if config.recipe.gradient_limit is not None:
+            return _in_chunk(limited, chunk)
+        # The gradient of a sum needs no copy of the weights for each matrix.
+        return jax.grad(lambda x: _in_chunk(functools.partial(loss, x), chunk))((params, learned))
+
+    direct, through_encoding = _summed(of_chunk, _matrices(example))
     return optax.tree.add(direct, pull_back(through_encoding)[0])
 
 
@@ -150,8 +159,8 @@ def _scores(
         layout, network = _network(networks, example)
         encoding = config.encode(params, layout, network)
         return jax.lax.map(
-            lambda demands: config.score(params, encoding, *_problems(network, demands)),
-            (example.seen, example.actual),
+            lambda matrix: config.score(params, encoding, *_problems(network, matrix)),
+            _matrices(example),
             batch_size=together if together > 1 else None,
         )
 
@@ -163,9 +172,13 @@ def _network(networks: Any, example: Examples) -> tuple[Any, Problem]:
     return layout, Problem.create(table, example.capacities, jnp.zeros(table.shape[1], jnp.float32))
 
 
-def _problems(network: Problem, demands: Any) -> tuple[Problem, Problem | None]:
-    seen, actual = demands
-    return network.with_demands(seen), None if actual is None else network.with_demands(actual)
+def _matrices(example: Examples) -> Examples:
+    return example._replace(members=None, capacities=None)
+
+
+def _problems(network: Problem, matrix: Examples) -> tuple[Problem, Problem | None]:
+    actual = None if matrix.actual is None else network.with_demands(matrix.actual)
+    return network.with_demands(matrix.seen, matrix.past), actual
 
 
 def _at(tree: Any, index: Any) -> Any:

@@ -2,12 +2,14 @@
 
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from harp_jax.checkpoint import MODEL_FILE, load_header, load_tree, save_tree
 from harp_jax.errors import InputError
 from harp_jax.files import PathLike, load_arrays, naming
+from harp_jax.options import PRESETS
 from harp_jax.training.step import TrainState
 
 STATE_FILE = "state.npz"
@@ -17,6 +19,7 @@ class Progress(NamedTuple):
     step: int = 0
     best_step: int = 0
     best_loss: float = math.inf  # The mean over the validation split.
+    recent: Sequence[float] = ()  # The last such means, for early stopping.
 
 
 class Workdir:
@@ -39,7 +42,8 @@ class Workdir:
             arrays = load_arrays(path)
             header = load_header(arrays)
             if (preset := header.get("preset", "paper")) != self._preset:
-                raise InputError(f"this run has --preset={preset}; give it, or use another workdir")
+                flag = "preset" if preset in PRESETS else "model"
+                raise InputError(f"this run has --{flag}={preset}; give it, or use another workdir")
             saved = header.get("identity", {})
             if changed := [name for name, now in self._identity.items() if saved.get(name) != now]:
                 raise InputError(

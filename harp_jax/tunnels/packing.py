@@ -37,7 +37,7 @@ class Packed(NamedTuple):
 def pack(all_tunnels: Sequence[Tunnels]) -> list[Packed]:
     """Gives networks of similar size one shape. A `Router` takes the results as its tunnels."""
     groups: list[list[Tunnels]] = []
-    for tunnels in sorted(all_tunnels, key=lambda tunnels: tunnels.hops.size):
+    for tunnels in sorted(dict.fromkeys(all_tunnels), key=lambda tunnels: tunnels.hops.size):
         for group in groups:
             k = max(member.k for member in (*group, tunnels))
             pairs = max(member.num_pairs for member in (*group, tunnels))
