@@ -8,10 +8,15 @@ from harp_jax.datasets.history import History, Period
 from harp_jax.datasets.recorded import Recorded
 from harp_jax.errors import InputError
 from harp_jax.evaluation.comparison import evaluate, evaluate_periods
-from harp_jax.failures import capacities_after, reconnected
+from harp_jax.evaluation.insights import ecmp_value, growth, upgrades
+from harp_jax.evaluation.sweep import sweep_failures
+from harp_jax.evaluation.sweep_report import write_sweep
+from harp_jax.failures import capacities_after, failure_of, link_pairs, reconnected, single_failures
 from harp_jax.formats.demands import read_demands
 from harp_jax.formats.history import read_history, write_history
+from harp_jax.formats.risk_groups import read_risk_groups
 from harp_jax.formats.routing_file import write_routing
+from harp_jax.formats.saved_routing import read_routing
 from harp_jax.formats.topology import read_network
 from harp_jax.formats.tunnel_list import read_tunnels
 from harp_jax.models.base import ModelConfig, Output, Recipe
@@ -29,6 +34,7 @@ from harp_jax.models.registry import register_model
 from harp_jax.models.transfer import TransferConfig, TransferHarp
 from harp_jax.network import Network
 from harp_jax.objectives import MAX_FLOW, MLU
+from harp_jax.plans import Plan
 from harp_jax.problem import Problem, link_values, pair_demands
 from harp_jax.router import Router
 from harp_jax.routing import Routing, Routings
@@ -63,6 +69,7 @@ __all__ = [
     "Network",
     "Output",
     "Period",
+    "Plan",
     "Problem",
     "Recipe",
     "Recorded",
@@ -84,12 +91,16 @@ __all__ = [
     "changing_wan",
     "cost",
     "daily_series",
+    "ecmp_value",
     "evaluate",
     "evaluate_periods",
+    "failure_of",
     "find_tunnels",
     "forecast",
     "gravity",
+    "growth",
     "init_weights",
+    "link_pairs",
     "link_values",
     "load_model",
     "loads",
@@ -104,15 +115,21 @@ __all__ = [
     "read_demands",
     "read_history",
     "read_network",
+    "read_risk_groups",
+    "read_routing",
     "read_tunnels",
     "reconnected",
     "register_model",
     "rounded",
+    "single_failures",
     "softmax_shares",
     "solve",
+    "sweep_failures",
     "train",
     "train_on",
+    "upgrades",
     "with_mixtures",
     "write_history",
     "write_routing",
+    "write_sweep",
 ]

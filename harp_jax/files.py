@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -27,6 +28,27 @@ def naming(path: PathLike) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}; check the path") from None
+
+
+@contextlib.contextmanager
+def decoding() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        near = error.object[max(error.start - 20, 0) : error.end + 10].decode(errors="replace")
+        raise InputError(f"its encoding is not UTF-8, near {near!r}; save it as UTF-8") from None
+
+
+def read_text(path: PathLike) -> str:
+    with decoding():
+        return Path(path).read_text("utf-8-sig")
+
+
+def load_xml(path: PathLike) -> ElementTree.Element:
+    try:
+        return ElementTree.parse(path).getroot()
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise InputError(f"not valid XML ({error}); give a complete file") from None
 
 
 def load_json(path: PathLike) -> Any:

@@ -14,11 +14,12 @@ from harp_jax.errors import InputError
 from harp_jax.models.inference import TrainedModel
 from harp_jax.network import Network
 from harp_jax.objectives import Objective
+from harp_jax.plans import Carried
 from harp_jax.problem import Problem
 from harp_jax.routing import Proof, Routing
-from harp_jax.solution import Batch, Solution, assess
+from harp_jax.solution import Batch, Solution, assess, assess_rescaled
 from harp_jax.solvers import ecmp, lp
-from harp_jax.solvers.auto import solve_auto
+from harp_jax.solvers.auto import solve_auto, solve_near
 from harp_jax.solvers.driver import Budget, Guess, prove
 from harp_jax.solvers.pdhg import Goal
 from harp_jax.solvers.programs import TASKS
@@ -26,6 +27,7 @@ from harp_jax.traffic.predictors import windows
 from harp_jax.tunnels.packing import Packed, pack
 from harp_jax.tunnels.table import padded_to
 
+_MOST_FOR_AN_LP = 50_000  # Tunnel slots.
 _create_problem = outer_jit(Problem.create)
 
 
@@ -48,6 +50,8 @@ class Request(NamedTuple):
     size: int = 1  # Each new one compiles.
     start: Routing | None = None
     before: np.ndarray | None = None  # [time, nodes, nodes] For a model that reads them.
+    previous: Carried | None = None
+    capacities: np.ndarray | None = None  # [matrices, links] Where each has its own.
 
 
 class Method(abc.ABC):
@@ -56,7 +60,7 @@ class Method(abc.ABC):
     def __init__(self, settings: Settings, capacities: np.ndarray) -> None:
         self.settings, self.capacities = settings, capacities
         self._routing = functools.partial(
-            Routing, settings.network, settings.objective.name, settings.method, capacities
+            Routing, settings.network, settings.objective.name, settings.method
         )
 
     @abc.abstractmethod
@@ -71,16 +75,11 @@ class OverTunnels(Method):
         super().__init__(settings, capacities)
         self.packed, (tunnels, _, table) = packed, packed
         self.tunnels, self.batch_size = tunnels, batch_size(table.hops.size)
-        with jax.enable_x64():
-            self._problem = _create_problem(
-                table, packed.links(capacities), np.zeros(table.shape[1])
-            )
-        self._routable = np.zeros((settings.network.num_nodes,) * 2, bool)
-        live = np.asarray(self._problem.live)[:, : tunnels.num_pairs]
-        self._routable[tuple(tunnels.pairs.T)] = live.any(0)
+        self._problem = self._problem_under(capacities)
+        self._routable = self._pairs_with(self._problem.live)
 
     @abc.abstractmethod
-    def solve(self, batch: Batch, budget: Budget, start: Routing | None) -> Solution: ...
+    def solve(self, batch: Batch, budget: Budget, request: Request) -> Solution: ...
 
     def prover(self, batch: Batch, solution: Solution) -> Callable[[], Solution]:
         """Where the prices and bounds come from."""
@@ -90,10 +89,10 @@ class OverTunnels(Method):
         return "unrefined"
 
     def route(self, request: Request) -> Iterator[Routing]:
-        (matrices, size, start, _), batch = request, self._batch(request)
+        (matrices, size, *_), batch = request, self._batch(request)
         links, budget = len(self.capacities), self.settings.budget(len(matrices))
         with jax.enable_x64():
-            solution = Solution(*map(np.asarray, self.solve(batch, budget, start)))
+            solution = Solution(*map(np.asarray, self.solve(batch, budget, request)))
         proven, iterations = self.prover(batch, solution), np.broadcast_to(budget.iterations, size)
 
         def proof(index: int, scale: float) -> Proof:
@@ -102,12 +101,17 @@ class OverTunnels(Method):
 
         for index, matrix in enumerate(matrices):
             value, bound, scale = float(solution.value[index]), float(solution.bound[index]), 1.0
+            capacities, routable = self.capacities, self._routable
+            if request.capacities is not None:
+                capacities = request.capacities[index]
+                routable = self._pairs_with(self._problem_under(capacities).live)
             if self.settings.objective.may_drop_demand and matrix.any():
                 # A problem knows only the demand that has a tunnel; the rest is unsatisfied.
-                scale = float(np.where(self._routable, matrix, 0).sum() / matrix.sum())
+                scale = float(np.where(routable, matrix, 0).sum() / matrix.sum())
             yield self._routing(
+                capacities=capacities,
                 demands=matrix,
-                routable=self._routable,
+                routable=routable,
                 tunnels=self.tunnels,
                 splits=np.asarray(solution.shares)[index].T[
                     : self.tunnels.num_pairs, : self.tunnels.k
@@ -127,7 +131,21 @@ class OverTunnels(Method):
             times = range(len(request.before), len(series))
             past = series[windows(times, self.settings.model.memory)]
         wanted = np.arange(request.size) < len(request.matrices)
-        return Batch(self._problem, demands, past, wanted)
+        capacities = None
+        if request.capacities is not None:
+            capacities = padded_to(self.packed.links(request.capacities).T, request.size).T
+        return Batch(self._problem, demands, past, wanted, capacities)
+
+    def _problem_under(self, capacities: np.ndarray) -> Problem:
+        table = self.packed.table
+        with jax.enable_x64():
+            return _create_problem(table, self.packed.links(capacities), np.zeros(table.shape[1]))
+
+    def _pairs_with(self, live: jax.Array) -> np.ndarray:
+        """[K, P] -> [nodes, nodes]"""
+        routable = np.zeros((self.settings.network.num_nodes,) * 2, bool)
+        routable[tuple(self.tunnels.pairs.T)] = np.asarray(live)[:, : self.tunnels.num_pairs].any(0)
+        return routable
 
     def _for_each(self, batch: Batch, splits: np.ndarray) -> np.ndarray:
         """[pairs, k] -> [batch, K, P]"""
@@ -137,8 +155,10 @@ class OverTunnels(Method):
 class Refined(OverTunnels):
     """`auto` and `pdhg`."""
 
-    def solve(self, batch: Batch, budget: Budget, start: Routing | None) -> Solution:
-        settings, guess = self.settings, self._guesser(batch, start)
+    def solve(self, batch: Batch, budget: Budget, request: Request) -> Solution:
+        settings, guess = self.settings, self._guesser(batch, request.start)
+        if settings.method == "auto" and request.previous is not None:
+            return self._near(batch, budget, guess, request.previous)
         if settings.method == "auto":
             lengths = None if settings.lengths is None else self.packed.links(settings.lengths)
             return solve_auto(settings.objective, batch, settings.gap, budget, guess, lengths)
@@ -150,6 +170,28 @@ class Refined(OverTunnels):
         if iterations >= budget.max_iterations:
             return "iteration_limit"
         return "time_limit" if budget.out_of_time else "precision_limit"
+
+    def _near(
+        self, batch: Batch, budget: Budget, guess: Callable[[], Guess], previous: Carried
+    ) -> Solution:
+        objective, sizes, (pairs, k) = (
+            self.settings.objective,
+            self.packed.sizes,
+            previous.splits.shape,
+        )
+        before = sizes.slots(previous.splits), padded_to(previous.totals, sizes.pairs)
+        solution = solve_near(objective, batch, self.settings.gap, budget, guess, *before)
+        if not objective.may_drop_demand or pairs * k > _MOST_FOR_AN_LP:
+            return solution
+        # PDHG moves nothing on or off a full link, and where demand is dropped many are full.
+        shares = np.array(solution.shares)
+        for index in np.flatnonzero(np.asarray(solution.value) > -1 + 1e-9):
+            program = lp.build_program(
+                self.tunnels, objective, self.capacities, batch.demands[index, :pairs]
+            )
+            splits = lp.least_moved(program, shares[index, :k, :pairs].T, previous.splits)
+            shares[index] = sizes.slots(splits)
+        return assess(objective, batch, shares, solution.prices)
 
     def _guesser(self, batch: Batch, start: Routing | None) -> Callable[[], Guess]:
         """The model runs only if asked: demand that all fits is admitted sooner without it."""
@@ -171,7 +213,7 @@ class LinearProgram(OverTunnels):
         super().__init__(settings, capacities, packed)
         self.batch_size = 1
 
-    def solve(self, batch: Batch, budget: Budget, start: Routing | None) -> Solution:
+    def solve(self, batch: Batch, budget: Budget, request: Request) -> Solution:
         objective, demands = self.settings.objective, batch.demands[0, : self.tunnels.num_pairs]
         program = lp.build_program(self.tunnels, objective, self.capacities, demands)
         splits, prices = lp.solve_program(program, objective, self.settings.method)
@@ -196,7 +238,7 @@ class Unpriced(OverTunnels):
 
 
 class Model(Unpriced):
-    def solve(self, batch: Batch, budget: Budget, start: Routing | None) -> Solution:
+    def solve(self, batch: Batch, budget: Budget, request: Request) -> Solution:
         assert self.settings.model is not None
         return self.settings.model.solve(batch)
 
@@ -205,13 +247,13 @@ class FixedShares(Unpriced):
     """Shares that do not depend on the matrix: ECMP's, or those of an earlier routing."""
 
     def __init__(
-        self, settings: Settings, capacities: np.ndarray, packed: Packed, splits: np.ndarray
+        self, settings: Settings, capacities: np.ndarray, packed: Packed, plan: Carried
     ) -> None:
         super().__init__(settings, capacities, packed)
-        self._splits = splits
+        self._shares = packed.sizes.slots(plan.splits), padded_to(plan.totals, packed.sizes.pairs)
 
-    def solve(self, batch: Batch, budget: Budget, start: Routing | None) -> Solution:
-        return assess(self.settings.objective, batch, self._for_each(batch, self._splits))
+    def solve(self, batch: Batch, budget: Budget, request: Request) -> Solution:
+        return assess_rescaled(self.settings.objective, batch, *self._shares)
 
 
 class UnlistedEcmp(Method):
@@ -224,6 +266,7 @@ class UnlistedEcmp(Method):
         for matrix in request.matrices:
             flow = ecmp.route_unlisted(network, self._hops, objective, self.capacities, matrix)
             yield self._routing(
+                capacities=self.capacities,
                 demands=matrix,
                 routable=flow.routable,
                 tunnels=None,
@@ -250,4 +293,6 @@ def prepare_ecmp(settings: Settings, capacities: np.ndarray, metric: str) -> Met
     if listed is None:
         return UnlistedEcmp(settings, capacities, hops)
     paths, splits = listed
-    return FixedShares(settings, capacities, pack([paths])[0], splits)
+    return FixedShares(
+        settings, capacities, pack([paths])[0], Carried(paths, splits, splits.sum(1))
+    )

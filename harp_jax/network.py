@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import functools
 import math
+import unicodedata
 from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -11,12 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from harp_jax.errors import InputError, some_of
+from harp_jax.units import Unit
 
 if TYPE_CHECKING:
     import networkx as nx
 
 MAX_NODES = 5_000
 MAX_LINKS = 250_000
+MAX_DEMANDS = 2_000_000_000
 # Sums and quotients of numbers in this range cannot overflow.
 SMALLEST, LARGEST = 1e-100, 1e100
 
@@ -38,6 +41,9 @@ class Network:
         capacity_origin: `stated` by the topology, partly a `default` that the user gave, or
             `equal` placeholders that carry no information about absolute load.
         demands: [nodes, nodes] The matrix that came with the topology, if any.
+        unit: Of the capacities, where that is known.
+        positions: [nodes, 2] Longitude and latitude, or x and y; NaN where a node has none.
+        notes: What was ignored or merged when its file was read.
     """
 
     nodes: tuple[str, ...]
@@ -47,6 +53,9 @@ class Network:
     attributes: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     capacity_origin: Literal["stated", "default", "equal"] = "stated"
     demands: np.ndarray | None = None
+    unit: Unit | None = None
+    positions: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def from_networkx(cls, graph: "nx.Graph", *, default_capacity: float | None = None) -> Self:
@@ -86,7 +95,7 @@ class Network:
             link = merged.setdefault((index[str(source)], index[str(target)]), {"capacity": 0.0})
             link["capacity"] += capacity
             for key, value in listed.items():
-                if key != "capacity" and (number := _number(value)) is not None:
+                if key != "capacity" and (number := as_number(value)) is not None:
                     link[key] = min(link.get(key, math.inf), number)
         if unknown and default_capacity is None:
             raise InputError(
@@ -139,7 +148,10 @@ class Network:
         return np.argsort(sorted(range(self.num_nodes), key=self.nodes.__getitem__))
 
     def node_index(self, name: str) -> int:
+        """Letter case does not matter, unless it alone tells two nodes apart."""
         if name not in self.node_indices:
+            if len(alike := self._by_folded_name.get(folded(str(name)), [])) == 1:
+                return alike[0]
             similar = difflib.get_close_matches(str(name), self.nodes, n=1)
             hint = (
                 f"did you mean '{similar[0]}'?"
@@ -149,6 +161,13 @@ class Network:
             raise InputError(f"the network has no node '{name}'; {hint}")
         return self.node_indices[name]
 
+    @functools.cached_property
+    def _by_folded_name(self) -> Mapping[str, list[int]]:
+        indices: dict[str, list[int]] = {}
+        for index, node in enumerate(self.nodes):
+            indices.setdefault(folded(node), []).append(index)
+        return indices
+
     def link_name(self, link: int) -> str:
         return " -> ".join(self.links[link])
 
@@ -156,6 +175,8 @@ class Network:
         """[links] Each link's length under `hops` or a link attribute."""
         if metric == "hops":
             return np.ones(self.num_links)
+        if metric not in self.attributes:
+            metric = next((x for x in self.attributes if folded(x) == folded(metric)), metric)
         if metric not in self.attributes:
             choices = ", ".join(["hops", *sorted(self.attributes)])
             raise InputError(f"no link has a numeric '{metric}'; the metric can be {choices}")
@@ -203,18 +224,27 @@ class Network:
         return values
 
 
+def folded(name: str) -> str:
+    """The same for any letter case, and either way of storing an accent."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise InputError(f"{count:,} nodes, and the limit is {MAX_NODES:,}; split the network")
+
+
 def _index_nodes(nodes: Iterable[Hashable]) -> dict[str, int]:
     index: dict[str, int] = {}
     for name in map(str, nodes):
         if name in index:
             raise InputError(f"two nodes are named '{name}'; give each its own name")
         index[name] = len(index)
-    if len(index) > MAX_NODES:
-        raise InputError(f"{len(index):,} nodes, and the limit is {MAX_NODES:,}; split the network")
+    check_node_count(len(index))
     return index
 
 
-def _number(value: Any) -> float | None:
+def as_number(value: Any) -> float | None:
     try:
         return None if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -224,7 +254,7 @@ def _number(value: Any) -> float | None:
 def _capacity(value: Any, link: str) -> float | None:
     if value is None:
         return None
-    number = _number(value)
+    number = as_number(value)
     if number is None or not (number == 0 or SMALLEST <= number <= LARGEST):
         raise InputError(f"the capacity of link {link} is {value!r}; give 0 or {_RANGE}")
     return number

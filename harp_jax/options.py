@@ -20,6 +20,7 @@ ACTIVATIONS = ("none", "elu", "tanh", "sigmoid")
 PREDICTORS = ("movavg", "expsmooth", "linreg")
 TRAFFIC_KINDS = ("gravity", "bimodal", "bursty")
 MAX_K = 128
+MAX_SLOTS = 65_535
 LEAST_GAP = 1e-8
 MAX_ITERATIONS = 20_000
 
@@ -37,7 +38,11 @@ def check_objective(objective: str, capacity_origin: str) -> None:
         )
 
 
-def check_limits(gap: float, max_iterations: int, time_limit: float | None) -> None:
+def check_limits(
+    gap: float, max_iterations: int, time_limit: float | None, slots: int | None = None
+) -> None:
+    if slots is not None and slots not in range(1, MAX_SLOTS + 1):
+        raise InputError(f"slots is {slots}; give a whole number from 1 to {MAX_SLOTS:,}")
     if not LEAST_GAP <= gap <= 1:
         raise InputError(f"the gap is {gap}; give {LEAST_GAP} to 1, or use method 'highs'")
     if not 0 <= max_iterations < 2**30:

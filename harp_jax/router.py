@@ -1,9 +1,11 @@
 """The library's front door: matrices in, routings out."""
 
+import copy
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +19,9 @@ from harp_jax.models.inference import TrainedModel
 from harp_jax.models.registry import method_names
 from harp_jax.network import Network
 from harp_jax.objectives import BY_NAME
+from harp_jax.plans import Carried, Plan, onto_network, onto_tunnels
 from harp_jax.routing import Routing, Routings
+from harp_jax.solvers.slots import with_slots
 from harp_jax.tunnels.packing import Packed, pack
 from harp_jax.tunnels.paths import Tunnels
 
@@ -38,6 +42,7 @@ class Router:
         prefer: How `auto` chooses among routings within the gap: `short` or `none`.
         checkpoint: A training workdir, in place of the packaged weights. `auto` and `pdhg` start
             from its model's answer.
+        slots: Gives each pair integer weights that sum to this, as routers need them.
         max_iterations: After this many, `auto` and `pdhg` return their best answer so far.
         time_limit: Likewise, in seconds for each matrix, compilation included.
         forecasts: Whether the matrices are forecasts. `auto` then returns the model's answer, as
@@ -55,6 +60,7 @@ class Router:
         gap: float = 1e-3,
         prefer: str = "short",
         checkpoint: PathLike | None = None,
+        slots: int | None = None,
         *,
         max_iterations: int = options.MAX_ITERATIONS,
         time_limit: float | None = None,
@@ -62,14 +68,18 @@ class Router:
         head_start: bool | None = None,
     ) -> None:
         if isinstance(tunnels, Packed):
-            self._packed, tunnels = tunnels, tunnels.tunnels
+            self.packed, tunnels = tunnels, tunnels.tunnels
         options.check_choice("method", method or "auto", method_names())
         options.check_choice("preference", prefer, options.PREFERENCES)
         options.check_objective(objective, network.capacity_origin)
-        options.check_limits(gap, max_iterations, time_limit)
+        options.check_limits(gap, max_iterations, time_limit, slots)
+        if slots and method == "ecmp":
+            raise InputError("ecmp splits equally, and takes no weights; leave slots out")
         if (tunnels.network.nodes, tunnels.network.links) != (network.nodes, network.links):
             raise InputError("the tunnels belong to another network; find them on this one")
         self.network, self.tunnels, self.objective = network, tunnels, objective
+        self._slots = slots
+        self._plan: Carried | None = None
         saved = None if checkpoint is None else self._load(checkpoint, method)
         self.method = method = method or (saved[0].name if saved else "auto")
         unrefined = method not in options.SOLVERS or (forecasts and method == "auto")
@@ -85,6 +95,7 @@ class Router:
                     f"run `harp train --model={method}`, and give its workdir as --checkpoint"
                 )
             saved = load_model(packaged(objective))
+        self._saved = saved
         self.memory = saved[0].memory if saved else 0
         self._settings = methods.Settings(
             network,
@@ -94,9 +105,31 @@ class Router:
             max_iterations,
             time_limit or math.inf,
             network.link_lengths(tunnels.metric) if short else None,
-            TrainedModel(*saved, tunnels, self._packed.sizes) if saved else None,
+            TrainedModel(*saved, tunnels, self.packed.sizes) if saved else None,
         )
         self._prepared: methods.Method | None = None
+
+    @classmethod
+    def fixed(cls, network: Network, routing: Routing | Plan, objective: str = "mlu") -> Self:
+        """A router that keeps to a routing's paths and shares, whatever the matrix.
+
+        The shares of paths that are down or gone go to the pair's others, in proportion.
+        """
+        plan = onto_network(routing, network)
+        router = cls(network, plan.tunnels, "pdhg", objective)
+        totals = plan.totals if objective == "max_flow" else np.ones_like(plan.totals)
+        router._plan, router.method = plan._replace(totals=totals), "routing"
+        router._settings = router._settings._replace(method=router.method)
+        return router
+
+    def over(self, packed: Packed) -> Self:
+        """A router with the same settings, and other tunnels on the same network."""
+        other, saved = copy.copy(self), self._saved
+        other.tunnels, other.packed, other._prepared = packed.tunnels, packed, None
+        if saved:
+            model = TrainedModel(*saved, packed.tunnels, packed.sizes)
+            other._settings = self._settings._replace(model=model)
+        return other
 
     @property
     def batch_size(self) -> int:
@@ -109,15 +142,19 @@ class Router:
         *,
         capacities: ArrayLike | None = None,
         start: Routing | None = None,
+        previous: Routing | Plan | None = None,
         history: ArrayLike | None = None,
     ) -> Any:
         """Routes a [nodes, nodes] matrix, or a [time, nodes, nodes] stack in batches.
 
         Args:
             demands: In the unit of the capacities. The diagonal is ignored.
-            capacities: [links] In place of the network's own; 0 means down.
+            capacities: [links] In place of the network's own; 0 means down. For a stack, perhaps
+                [time, links].
             start: A routing over the same tunnels, such as the last interval's, for `auto` and
                 `pdhg` to start from.
+            previous: An earlier routing, whose tunnels may differ. `auto` moves the least traffic
+                off it that the gap allows, and every method reports how much it has `moved`.
             history: [time, nodes, nodes] The matrices just before `demands`, oldest first. DOTE
                 sets its shares by the last `memory` of them, and other methods ignore them.
 
@@ -126,7 +163,7 @@ class Router:
         """
         demands = self.network.checked_demands(demands)
         stack = demands.reshape(-1, *demands.shape[-2:])
-        routings = Routings(self._route(stack, capacities, start, history))
+        routings = Routings(self._route(stack, capacities, history, start, previous))
         return routings if demands.ndim == 3 else routings[0]
 
     def route_each(
@@ -137,7 +174,7 @@ class Router:
         history: ArrayLike | None = None,
     ) -> Iterator[Routing]:
         """Like `route` on a stack, but holds only one batch in memory."""
-        return self._route(self.network.checked_series(series), capacities, None, history)
+        return self._route(self.network.checked_series(series), capacities, history)
 
     def replay(self, routing: Routing, demands: ArrayLike) -> Routing:
         """What one of this router's routings does to another matrix, such as the one forecast.
@@ -148,9 +185,8 @@ class Router:
             return self.route(demands, capacities=routing.capacities)
         if routing.tunnels is not self.tunnels or routing.splits is None:
             raise InputError("the routing has other tunnels; give one of this router's")
-        method = methods.FixedShares(
-            self._settings, routing.capacities, self._packed, routing.splits
-        )
+        plan = onto_network(routing, self.network)
+        method = methods.FixedShares(self._settings, routing.capacities, self.packed, plan)
         matrix, *others = _without_diagonal(self.network.checked_series(demands))
         if others:
             raise InputError(f"{1 + len(others)} matrices; replay one at a time")
@@ -160,17 +196,48 @@ class Router:
         self,
         stack: np.ndarray,
         capacities: ArrayLike | None,
-        start: Routing | None,
         history: ArrayLike | None,
+        start: Routing | None = None,
+        previous: Routing | Plan | None = None,
     ) -> Iterator[Routing]:
-        method = self._prepare(self.network.checked_capacities(capacities))
-        size = method.batch_size if len(stack) > 1 else 1
+        varying = self._varying(capacities, len(stack))
+        fixed = self.network.checked_capacities(capacities if varying is None else None)
         before = self._recent(history) if self.memory else None
+        carried = None if previous is None else onto_tunnels(previous, self.tunnels)
+        # Models, LPs and ECMP prepare for each set of capacities. PDHG can batch over them.
+        together = varying is None or (
+            self._kind is methods.Refined and not self._saved and previous is None
+        )
+        size = self._prepare(fixed).batch_size if together and len(stack) > 1 else 1
         for first in range(0, len(stack), size):
             matrices = _without_diagonal(stack[first : first + size])
-            yield from method.route(methods.Request(matrices, size, start, before))
+            own = None if varying is None else varying[first : first + size]
+            if own is not None and size == 1:
+                fixed, own = own[0], None
+            request = methods.Request(matrices, size, start, before, carried, own)
+            for routing in self._prepare(fixed).route(request):
+                yield self._finished(routing, previous, carried)
             if before is not None:
                 before = np.concatenate([before, matrices])[-self.memory :]
+
+    def _finished(
+        self, routing: Routing, previous: Routing | Plan | None, carried: Carried | None
+    ) -> Routing:
+        if self._slots:
+            routing = with_slots(routing, self._slots, self._settings.gap)
+        if previous is None or carried is None or routing.tunnels is None or routing.splits is None:
+            return routing
+        if routing.tunnels is not carried.tunnels:  # ECMP has its own.
+            carried = onto_tunnels(previous, routing.tunnels)
+        return dataclasses.replace(routing, moved=carried.moved(routing.splits, routing.demands))
+
+    def _varying(self, capacities: ArrayLike | None, count: int) -> np.ndarray | None:
+        """[time, links] If each matrix has its own."""
+        if capacities is None or np.ndim(capacities) != 2:
+            return None
+        if len(rows := np.asarray(capacities)) != count:
+            raise InputError(f"{len(rows)} rows of capacities for {count} matrices; give one each")
+        return np.array([self.network.checked_capacities(row) for row in rows])
 
     def _recent(self, history: ArrayLike | None) -> np.ndarray:
         if history is None or not np.size(history):
@@ -185,10 +252,12 @@ class Router:
         if prepared is None or not np.array_equal(prepared.capacities, capacities):
             capacities = capacities.astype(float)
             capacities.flags.writeable = False  # Every routing shares this copy.
-            if self._kind is None:
+            if self._plan is not None:
+                prepared = methods.FixedShares(self._settings, capacities, self.packed, self._plan)
+            elif self._kind is None:
                 prepared = methods.prepare_ecmp(self._settings, capacities, self.tunnels.metric)
             else:
-                prepared = self._kind(self._settings, capacities, self._packed)
+                prepared = self._kind(self._settings, capacities, self.packed)
             self._prepared = prepared
         return prepared
 
@@ -202,7 +271,8 @@ class Router:
             return config.fitted_to(self.tunnels), params
 
     @functools.cached_property
-    def _packed(self) -> Packed:
+    def packed(self) -> Packed:
+        """The tunnels with their table, which other routers can share."""
         return pack([self.tunnels])[0]
 
 

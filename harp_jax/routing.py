@@ -34,9 +34,12 @@ class Routing:
         loads: [links] The traffic on each link.
         value: The maximum link utilization, or the satisfied share of all demand.
         status: `proven` within the gap asked for, or stopped by its `iteration_limit`,
-            `time_limit` or `precision_limit`; `unrefined` for a method that is given no gap.
+            `time_limit` or `precision_limit`; `unrefined` for a method that is given no gap;
+            `rounded` where integer weights took it past the gap.
         iterations: How many PDHG iterations found it.
         prove: Finds the prices. A method that has none of its own pays for them when first asked.
+        weights: [pairs, K] With `slots`, the integers that `splits` are in proportion to.
+        moved: With `previous`, the share of all demand that has left its earlier paths.
     """
 
     network: Network
@@ -52,6 +55,8 @@ class Routing:
     status: str
     iterations: int
     prove: Callable[[], Proof]
+    weights: np.ndarray | None = None
+    moved: float | None = None
 
     def __repr__(self) -> str:
         return f"Routing({self.method}, {self.objective} {self.value:.6g}, {self.status})"
@@ -100,7 +105,7 @@ class Routing:
             "iterations": self.iterations,
             "capacities_assumed": self.network.capacities_assumed,
             "paths_listed": self.tunnels is not None,
-        }
+        } | ({} if self.moved is None else {"moved": self.moved})
 
     def routes(self) -> Iterator[dict[str, Any]]:
         """Each pair that has a live tunnel, with all of its live tunnels."""
@@ -110,17 +115,17 @@ class Routing:
         for row, live in enumerate(tunnels.live(self.capacities).tolist()):
             source, target = tunnels.pairs[row].tolist()
             shares = self.splits[row].tolist()
-            if any(live):
-                yield {
-                    "source": nodes[source],
-                    "target": nodes[target],
-                    "demand": float(self.demands[source, target]),
-                    "tunnels": [
-                        {"path": tunnels.path(row, slot), "share": share}
-                        for slot, share in enumerate(shares)
-                        if live[slot]
-                    ],
-                }
+            if not any(live):
+                continue
+            demand, slots = float(self.demands[source, target]), np.flatnonzero(live).tolist()
+            route = {"source": nodes[source], "target": nodes[target], "demand": demand}
+            listed = [{"path": tunnels.path(row, slot), "share": shares[slot]} for slot in slots]
+            if self.weights is not None:
+                for tunnel, weight in zip(listed, self.weights[row, slots].tolist(), strict=True):
+                    tunnel["weight"] = weight
+                if self.objective == "max_flow":
+                    route["admitted"] = demand * sum(shares)
+            yield route | {"tunnels": listed}
 
     def links(self) -> Iterator[dict[str, Any]]:
         columns = (x.tolist() for x in (self.capacities, self.loads, self.prices))
@@ -163,6 +168,8 @@ class Routings(tuple[Routing, ...]):
     bound = _stacked("bound")
     unrouted = _stacked("unrouted")
     splits = _stacked("splits")
+    weights = _stacked("weights")
+    moved = _stacked("moved")
     loads = _stacked("loads")
     utilization = _stacked("utilization")
     prices = _stacked("prices")

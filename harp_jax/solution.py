@@ -1,7 +1,8 @@
 """What methods are given and return, and the exact check of any shares and prices."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from harp_jax.compilation import map_batch, outer_jit
-from harp_jax.objectives import Objective
+from harp_jax.objectives import MLU, Objective
 from harp_jax.problem import Problem
 
 
@@ -20,10 +21,22 @@ class Batch(NamedTuple):
     demands: np.ndarray  # [batch, P]
     past: np.ndarray | None = None  # [batch, time, P] For a model that reads earlier demands.
     wanted: np.ndarray | None = None  # [batch] False for a matrix that only fills the batch.
+    capacities: np.ndarray | None = None  # [batch, E] In place of the network's.
 
     @property
     def no_prices(self) -> np.ndarray:
         return np.zeros((len(self.demands), len(self.network.capacities)))
+
+    def map(self, function: Callable[..., Any], *others: Any) -> Any:
+        """Calls `function` on each matrix's problem, and its part of the other batches."""
+
+        def one(demands: jax.Array, past: Any, capacities: Any, *others: Any) -> Any:
+            network = self.network
+            if capacities is not None:
+                network = Problem.create(network.table, capacities, demands)
+            return function(network.with_demands(demands, past), *others)
+
+        return map_batch(one, self.demands, self.past, self.capacities, *others)
 
 
 class Solution(NamedTuple):
@@ -54,8 +67,19 @@ def assess(
     objective: Objective, batch: Batch, shares: jax.Array, prices: jax.Array | None = None
 ) -> Solution:
     """`assess_one` over a batch. It is exact under `jax.enable_x64`."""
+    return batch.map(functools.partial(assess_one, objective), shares, prices)
 
-    def one(demands: jax.Array, shares: jax.Array, prices: jax.Array | None) -> Solution:
-        return assess_one(objective, batch.network.with_demands(demands), shares, prices)
 
-    return map_batch(one, batch.demands, shares, prices)
+@functools.partial(outer_jit, static_argnums=0)
+def assess_rescaled(
+    objective: Objective, batch: Batch, shares: jax.Array, totals: jax.Array
+) -> Solution:
+    """One set of [K, P] shares, scaled up over each pair's live tunnels to these [P] totals.
+
+    A pair whose live tunnels have no share at all splits evenly over them.
+    """
+
+    def one(problem: Problem) -> Solution:
+        return assess_one(objective, problem, MLU.feasible(problem, shares) * totals[None])
+
+    return batch.map(one)

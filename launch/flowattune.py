@@ -87,7 +87,7 @@ def _publish(values: flags.FlagValues, name: str, comparison: Comparison) -> Non
     for scores in comparison.scores:
         runs.setdefault(scores.method.split(" #")[0], []).append(scores)
     pooled = [
-        Scores(label, *map(np.concatenate, zip(*(x[1:] for x in each), strict=True)))
+        Scores(label, *map(np.concatenate, zip(*(x[1:5] for x in each), strict=True)))
         for label, each in runs.items()
     ]
     text = f"{name}: {_table(runs, comparison.optima.mean())}"

@@ -79,7 +79,7 @@ def test_each_way_of_training_nears_the_optimum(name, within):
 @pytest.mark.parametrize(
     "config",
     [
-        harp.FlowAttuneConfig("mlu", layers=1, heads=2, self_loops=True),
+        harp.FlowAttuneConfig("mlu", layers=1, heads=2, self_loops=False),
         harp.TealConfig("max_flow", layers=2),
         harp.DoteConfig("max_flow", window=0),
     ],

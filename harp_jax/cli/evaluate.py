@@ -26,6 +26,9 @@ def define_flags(values: flags.FlagValues) -> None:
         "Workdirs of `harp train`, separated by commas. Each serves the model that it holds",
         flag_values=values,
     )
+    flags.DEFINE_string(
+        "routing", None, "A routing file, to score as it stands.", flag_values=values
+    )
     define_routing_flags(values)
     flags.DEFINE_bool(
         "batch",
@@ -37,7 +40,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "split",
         None,
         list(split_series(0)),
-        f"Which part of the series. Default: test, or all of under {LEAST_MATRICES} matrices.",
+        f"Default: test, or all for a --routing or under {LEAST_MATRICES} matrices.",
         flag_values=values,
     )
     flags.DEFINE_enum(
@@ -50,31 +53,33 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "out",
         None,
-        "NAME.csv gets a row for each matrix and method, with plots beside it.",
+        "NAME.csv gets a row for each matrix and method, with plots beside it; or NAME.html.",
         flag_values=values,
     )
 
 
 def run(values: flags.FlagValues) -> None:
     from harp_jax.cli import inputs as cli
-    from harp_jax.cli.outputs import check_not_an_input, print_summary
+    from harp_jax.cli.outputs import check_out, print_summary
     from harp_jax.evaluation import report
     from harp_jax.evaluation.comparison import evaluate_periods
-    from harp_jax.files import check_writable
+    from harp_jax.router import Router
 
     checkpoints = [
         path
         for given in values.checkpoint
         for path in ([given] if Path(given).exists() else given.split(","))
     ]
-    contenders = _contenders(values.method, checkpoints, values.objective)
-    options.check_limits(values.gap, values.max_iterations, values.time_limit)
-    if values.out is not None:
-        check_writable(values.out, [".csv"])
-        check_not_an_input(values.out, cli.input_files(values, checkpoints))
-    periods, lines = [], []
+    cli.check_routing_flags(values, values.method)
+    alone = values.routing and not (values.method or checkpoints)
+    contenders = {} if alone else _contenders(values.method, checkpoints, values.objective)
+    check_out(
+        values.out, [".csv", ".html"], cli.input_files(values, [*checkpoints, values.routing])
+    )
+    periods, lines, saved = [], [], None
     for inputs in cli.read_inputs(values):
-        split = values.split or ("test" if inputs.length >= LEAST_MATRICES else "all")
+        saved = inputs.saved_routing(values.routing)
+        split = values.split or ("test" if inputs.length >= LEAST_MATRICES and not saved else "all")
         if not (times := split_series(inputs.length)[split]):
             raise InputError(
                 f"the {split} split of {inputs.length} matrices is empty; give --split=all"
@@ -86,7 +91,10 @@ def run(values: flags.FlagValues) -> None:
         lines.append(("Forecasts", f"methods see {values.predictor}, and are judged on the truth"))
 
     def routers_for(tunnels: Any) -> dict[str, Any]:
-        return {label: cli.build_router(values, tunnels, *x) for label, x in contenders.items()}
+        routers = {label: cli.build_router(values, tunnels, *x) for label, x in contenders.items()}
+        if saved is None:
+            return routers
+        return {"routing": Router.fixed(tunnels.network, saved, values.objective)} | routers
 
     comparison = evaluate_periods(
         periods,
@@ -96,7 +104,10 @@ def run(values: flags.FlagValues) -> None:
         batched=values.batch,
         progress=True,
     )
-    if values.out is not None:
+    if values.out is not None and Path(values.out).suffix.lower() == ".html":
+        report.write_html(values.out, comparison, lines)
+        lines.append(("Written to", values.out))
+    elif values.out is not None:
         written = [values.out, *report.write(values.out, comparison)]
         lines.append(("Written to", ", ".join(map(str, written))))
     print_summary(lines)
@@ -110,7 +121,6 @@ def _contenders(
 ) -> dict[str, tuple[str, str | None]]:
     """Each row of the table, by its label: a method and its checkpoint."""
     from harp_jax.checkpoint import load_model
-    from harp_jax.models.registry import method_names
 
     models = {path: load_model(path, objective)[0].name for path in checkpoints}
     methods = methods or list(models.values()) or ["auto"]
@@ -125,7 +135,6 @@ def _contenders(
         )
     rows: dict[str, tuple[str, str | None]] = {}
     for method in methods:
-        options.check_choice("method", method, method_names())
         own = spare if method in options.REFINERS else [x for x in models if models[x] == method]
         if len(own) > 1:
             rows |= {f"{method} ({path})": (method, path) for path in own}

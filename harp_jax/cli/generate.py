@@ -34,17 +34,15 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    from harp_jax.cli.outputs import check_not_an_input, describe_network, print_summary
+    from harp_jax.cli.outputs import check_out, describe_network, print_summary
     from harp_jax.datasets.changing import changing_wan, random_backbone
-    from harp_jax.files import check_writable
     from harp_jax.formats.history import write_demands, write_history
     from harp_jax.formats.topology import read_network
     from harp_jax.traffic.daily import daily_series
 
     if values.out is None:
         raise InputError("nowhere to write; give --out a name that ends in .npz")
-    check_writable(values.out, [".npz"])
-    check_not_an_input(values.out, [values.topology])
+    check_out(values.out, [".npz"], [values.topology])
     if not values.changing and (values.topology is None or values.clusters is not None):
         raise InputError("give --topology for traffic alone, or --changing for a changing WAN")
     if values.topology is None:
@@ -52,7 +50,9 @@ def run(values: flags.FlagValues) -> None:
     elif values["nodes"].present:
         raise InputError("--topology and --nodes both say which network; give one of them")
     else:
-        network = read_network(values.topology, default_capacity=values.default_capacity)
+        network = read_network(
+            values.topology, default_capacity=values.default_capacity, unit=values.capacity_unit
+        )
     count, settings = values.num_matrices, {"interval": values.interval, "seed": values.seed}
     lines = describe_network(values.topology or "random", network, values.default_capacity)
     lines.append(("Traffic", f"{count:,} {values.traffic} matrices, {values.interval:g} min apart"))

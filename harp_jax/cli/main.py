@@ -6,13 +6,14 @@ from types import ModuleType
 
 from absl import flags
 
-from harp_jax.cli import evaluate, generate, route, train
-from harp_jax.errors import InputError
+from harp_jax.cli import evaluate, failures, generate, route, train
+from harp_jax.errors import InputError, printable
 
 _COMMANDS: dict[str, ModuleType] = {
     "route": route,
     "train": train,
     "evaluate": evaluate,
+    "failures": failures,
     "generate": generate,
 }
 _HELP = {"-h", "-help", "--help"}
@@ -62,7 +63,7 @@ def _run(command: ModuleType, arguments: Sequence[str], usage: str) -> None:
 
 
 def _refuse(message: str) -> int:
-    print(f"harp: {message}", file=sys.stderr)
+    print(f"harp: {printable(message)}", file=sys.stderr)
     return 2
 
 

@@ -9,11 +9,17 @@ def define_network_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "topology",
         None,
-        "A node-link JSON file, a TopoHub name such as sndlib/germany50, or a history's .npz file.",
+        "A file (CSV, JSON, GML, GraphML, SNDlib and more), or a name such as sndlib/germany50.",
         flag_values=values,
     )
-    flags.DEFINE_float(
-        "default_capacity", None, "The capacity of links that state none.", flag_values=values
+    flags.DEFINE_string(
+        "default_capacity",
+        None,
+        "The capacity of links that state none: in the topology's unit, or such as 10G.",
+        flag_values=values,
+    )
+    flags.DEFINE_string(
+        "capacity_unit", None, "Such as Gbps, for a topology that states none.", flag_values=values
     )
 
 
@@ -31,8 +37,11 @@ def define_input_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "demands",
         None,
-        "An .npz file, a folder or glob of them, gravity or ones. Default: the topology's own.",
+        "A file, a folder or glob of them, gravity or ones. Default: the topology's own.",
         flag_values=values,
+    )
+    flags.DEFINE_string(
+        "demand_unit", None, "Such as Mbps, for demands that state none.", flag_values=values
     )
     flags.DEFINE_integer(
         "num_matrices", 256, "The length of a gravity series.", lower_bound=1, flag_values=values
@@ -81,7 +90,26 @@ def define_input_flags(values: flags.FlagValues) -> None:
     )
 
 
+def define_method_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "method",
+        None,
+        f"One of {', '.join(options.METHODS)}. Default: auto, or with --checkpoint its model.",
+        flag_values=values,
+    )
+    flags.DEFINE_string(
+        "checkpoint",
+        None,
+        "A workdir of `harp train`. Default: the packaged weights.",
+        flag_values=values,
+    )
+    define_routing_flags(values)
+
+
 def define_routing_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_integer(
+        "slots", None, "Give each pair integer weights that sum to this.", flag_values=values
+    )
     flags.DEFINE_float(
         "gap",
         1e-3,

@@ -86,7 +86,10 @@ def define_flags(values: flags.FlagValues, preset: str | None = None) -> None:
     for name, (choices, description) in _CHOICES.items():
         flags.DEFINE_enum(name, None, choices, description, flag_values=values)
     flags.DEFINE_bool(
-        "self_loops", None, "flowattune: whether a node attends to itself too.", flag_values=values
+        "self_loops",
+        None,
+        "flowattune: whether a node attends to itself too. Default: yes.",
+        flag_values=values,
     )
     flags.DEFINE_list(
         "without",

@@ -1,6 +1,7 @@
 """Routes series with each method, and with a reference that proves the optimum."""
 
 import functools
+import operator
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from harp_jax.datasets.history import Period, during
 from harp_jax.errors import InputError
+from harp_jax.objectives import BY_NAME
 from harp_jax.options import REFERENCES, check_choice
 from harp_jax.progress import progress_bar
 from harp_jax.router import Router
@@ -28,6 +30,7 @@ class Scores(NamedTuple):
     ratios: np.ndarray  # [matrices] Value over optimal.
     unrouted: np.ndarray  # [matrices]
     durations: np.ndarray  # [matrices] Seconds, once compiled. A batch's matrices share its time.
+    worst: Routing | None = None  # Of the matrix whose ratio is furthest from the best.
 
     @property
     def seconds(self) -> float:
@@ -105,6 +108,7 @@ def _compare(
         raise InputError("no matrix is left to evaluate; a forecast needs one before it")
     snapshots = [snapshot for period in periods for snapshot in period.times]
     proofs, results, compiled = [], [], set()
+    worst: dict[str, tuple[float, Routing]] = {}
     with progress_bar("Evaluating", len(snapshots) * (1 + len(routers)), shown=progress) as bar:
         for period in periods:
             routers, inputs = routers_of(period.tunnels), _Inputs.of(period, predictor, memory)
@@ -119,11 +123,15 @@ def _compare(
                 compiled.add(shape)
                 for _, router in routers:
                     next(inputs.route(router))
-            results.append([_measure(router, inputs, bar.update) for _, router in routers])
+            bounds = np.array(proofs[-len(period.times) :])[:, 1]
+            measured = [_measure(router, inputs, bounds, bar.update) for _, router in routers]
+            results.append([numbers for numbers, _ in measured])
+            for (label, _), (_, own) in zip(routers, measured, strict=True):
+                worst[label] = max(worst.get(label, own), own, key=operator.itemgetter(0))
     reached, optima = np.array(proofs).T
     tolerance = max(_quotient(reached, optima).max(), _quotient(optima, reached).max()) - 1
     scores = [
-        Scores(label, values, _quotient(values, optima), unrouted, seconds)
+        Scores(label, values, _quotient(values, optima), unrouted, seconds, worst[label][1])
         for (label, _), (values, unrouted, seconds) in zip(
             routers, np.concatenate(results, axis=2), strict=True
         )
@@ -164,19 +172,26 @@ class _Inputs(NamedTuple):
         )
 
 
-def _measure(router: Router, inputs: _Inputs, tick: Callable[[], object]) -> np.ndarray:
-    """[3, time] Values, unrouted shares and seconds."""
-    rows, began = [], time.perf_counter()
-    for routing, matrix in zip(inputs.route(router), inputs.series[inputs.earlier :], strict=True):
+def _measure(
+    router: Router, inputs: _Inputs, optima: np.ndarray, tick: Callable[[], object]
+) -> tuple[np.ndarray, tuple[float, Routing]]:
+    """[3, time] Values, unrouted shares and seconds; and how bad the worst routing is, with it."""
+    worst: list[tuple[float, Routing]] = []
+    rows, sign, began = [], BY_NAME[router.objective].sign, time.perf_counter()
+    for routing, matrix, optimum in zip(
+        inputs.route(router), inputs.series[inputs.earlier :], optima, strict=True
+    ):
         seconds = time.perf_counter() - began
         outcome = routing if inputs.forecasts is None else router.replay(routing, matrix)
         rows.append((outcome.value, outcome.unrouted, seconds))
+        own = sign * outcome.value / (optimum or 1), outcome
+        worst = [max([*worst, own], key=operator.itemgetter(0))]
         tick()
         began = time.perf_counter()
     values, unrouted, durations = np.array(rows).T
     batches = np.arange(len(rows)) // (router.batch_size if inputs.batched else 1)
     shared = np.bincount(batches, durations) / np.bincount(batches)
-    return np.array([values, unrouted, shared[batches]])
+    return np.array([values, unrouted, shared[batches]]), worst[0]
 
 
 def _quotient(values: np.ndarray, optima: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Series of demand matrices in .npz files."""
+"""Finds the demands that a file, folder or glob holds, and brings them into the network's unit."""
 
 import glob
 import re
@@ -7,25 +7,54 @@ from pathlib import Path
 import numpy as np
 
 from harp_jax.errors import InputError
-from harp_jax.files import PathLike, load_arrays, naming
+from harp_jax.files import PathLike, naming
+from harp_jax.formats import harp_layout, sndlib
+from harp_jax.formats.csv_demands import read_csv_demands
+from harp_jax.formats.dote_layout import read_hist
+from harp_jax.formats.kinds import SUFFIXES, kind_of
+from harp_jax.formats.npz_demands import read_npz_demands
+from harp_jax.formats.pickles import load_pickled_array
+from harp_jax.formats.traffic import Traffic, by_node_number
 from harp_jax.network import Network
+from harp_jax.units import Unit, read_unit
 
 
-def read_demands(source: PathLike, network: Network) -> np.ndarray:
-    """Reads a file, folder or glob as [time, nodes, nodes], in the network's order of nodes.
+def read_demands(source: PathLike, network: Network, *, unit: str | None = None) -> np.ndarray:
+    """Reads a file, folder or glob as [time, nodes, nodes], in the network's order and unit.
 
-    A file holds `demands`, and may hold `nodes` and `timestamps`. Matrices follow their timestamps
-    if every file has them, and otherwise the files' names, with numbers compared as numbers.
+    Matrices follow their times if every file has them, and otherwise the files' names, with numbers
+    compared as numbers. Traffic from a node to itself is left out.
+
+    Args:
+        source: The file, folder or glob.
+        network: Whose nodes the demands name.
+        unit: Such as `Mbps`, for a file that states none. Without either, the network's.
     """
-    series, times = zip(*(_read_file(path, network) for path in demand_files(source)), strict=True)
-    demands = series[0] if len(series) == 1 else np.concatenate(series)
-    if any(part is None for part in times):
-        return demands
+    return read_traffic(source, network, read_unit(unit)).series
+
+
+def read_traffic(source: PathLike, network: Network, unit: Unit | None) -> Traffic:
+    """Like `read_demands`, with the unit that the files state, and notes on what was read."""
+    parts = [_read_file(path, network, unit) for path in demand_files(source)]
     with naming(source):
-        if len({part.dtype.kind == "M" for part in times}) > 1:
-            raise InputError("some timestamps are dates and others numbers; use one kind")
-    order = np.argsort(np.concatenate(times), kind="stable")
-    return demands if (np.diff(order) == 1).all() else demands[order]
+        return reconciled(_in_time_order(parts, unit), network)
+
+
+def reconciled(traffic: Traffic, network: Network) -> Traffic:
+    """In the network's unit, and without traffic from a node to itself."""
+    series, theirs, ours = traffic.series, traffic.unit, network.unit
+    if (only := theirs or ours) and not (theirs and ours) and only.mixed:
+        stated, bare = ("demands", "capacity") if theirs else ("capacities", "demand")
+        raise InputError(
+            f"the {stated} are in several units, and no {bare} has one; pass --{bare}_unit"
+        )
+    if theirs and ours and theirs.per(ours) != 1:
+        series = network.checked_series(series * np.float64(theirs.per(ours)))
+    if own := np.einsum("tii->", series, dtype=float):
+        series = series * ~np.eye(network.num_nodes, dtype=bool)
+        note = f"ignored {own:.6g} of traffic from nodes to themselves"
+        traffic = traffic._replace(notes=(*traffic.notes, note))
+    return traffic._replace(series=series)
 
 
 def demand_files(source: PathLike) -> list[Path]:
@@ -33,54 +62,62 @@ def demand_files(source: PathLike) -> list[Path]:
     if path.is_file():
         return [path]
     if path.is_dir():
-        paths = [file for file in path.glob("[!.]*") if file.suffix.lower() == ".npz"]
+        paths = [x for x in path.glob("[!.]*") if x.suffix.lower() in {*SUFFIXES} - {".json"}]
+        paths = [x for x in paths if x.suffix.lower() == ".npz"] or paths
+        if len(kinds := sorted({x.suffix.lower() for x in paths})) > 1:
+            example = path / f"*{kinds[0]}"
+            raise InputError(
+                f"{source}: it holds {', '.join(kinds)} files; choose, as in '{example}'"
+            )
     else:
         paths = [Path(file) for file in glob.glob(str(source))]  # noqa: PTH207 - may be absolute
     if not paths:
-        raise InputError(f"{source}: no such .npz file; check the path")
+        raise InputError(f"{source}: no such file of demands; check the path")
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(30), str(path)))
 
 
-def _read_file(path: Path, network: Network) -> tuple[np.ndarray, np.ndarray | None]:
+def _read_file(path: Path, network: Network, unit: Unit | None) -> Traffic:
     with naming(path):
-        arrays = {name.lower(): array for name, array in load_arrays(path).items()}
-        if "demands" not in arrays:
-            raise InputError(f"it holds {list(arrays)}; name the array of matrices 'demands'")
-        demands = arrays["demands"]
-        if "nodes" in arrays:
-            demands = _in_network_order(demands, arrays["nodes"], network)
-        demands = network.checked_series(demands)
-        times = arrays.get("timestamps")
-        return demands, None if times is None else _checked_times(times, len(demands))
+        match kind_of(path):
+            case "csv":
+                return read_csv_demands(path, network, unit)
+            case "npz":
+                return read_npz_demands(path, network)
+            case "sndlib":
+                return sndlib.sndlib_demands(sndlib.read_native(path), network)
+            case "sndlib_xml":
+                return sndlib.sndlib_demands(sndlib.read_xml(path), network)
+            case "manifest":
+                return harp_layout.manifest_demands(path, network)
+            case "hist":
+                return read_hist(path, network)
+            case "pickle":
+                demands = load_pickled_array(path)
+                # Teal's are square, and HARP's one column.
+                if demands.ndim > 1 and demands.shape[-1] == demands.shape[-2] > 1:
+                    return by_node_number(demands, network)
+                return harp_layout.listed_demands(path, demands, network)
+        raise InputError("this kind of file holds no demands; give CSV, NPZ, SNDlib, .pkl or .hist")
 
 
-def _in_network_order(demands: np.ndarray, nodes: np.ndarray, network: Network) -> np.ndarray:
-    """Nodes that the file does not list send and receive nothing."""
-    names = np.strings.decode(nodes, errors="replace") if nodes.dtype.kind == "S" else nodes
-    indices = np.array([network.node_index(str(name)) for name in names.ravel()], int)
-    if len(set(indices)) < len(indices):
-        raise InputError("'nodes' repeats a name; list each node once")
-    if demands.shape[-2:] != (len(indices),) * 2:
-        raise InputError(
-            f"'demands' has shape {demands.shape}, and 'nodes' has {len(indices)} names; "
-            "give each node one row and one column"
-        )
-    if np.array_equal(indices, np.arange(network.num_nodes)):
-        return demands
-    ordered = np.zeros((*demands.shape[:-2], network.num_nodes, network.num_nodes), demands.dtype)
-    ordered[..., indices[:, None], indices] = demands
-    return ordered
-
-
-def _checked_times(times: np.ndarray, count: int) -> np.ndarray:
-    if times.size != count:
-        raise InputError(f"{times.size} timestamps for {count} matrices; give one for each")
-    if times.dtype.kind in "iufM":
-        return times.ravel()
-    try:
-        # NumPy would take a date without dashes for a year, which sorts just as well.
-        return np.strings.rstrip(times.ravel().astype(str), "Z").astype("datetime64")
-    except ValueError as error:
-        raise InputError(
-            f"unclear timestamps ({error}); write them as 2005-01-31T23:45, or as numbers"
-        ) from None
+def _in_time_order(parts: list[Traffic], given: Unit | None) -> Traffic:
+    units = [part.unit or given for part in parts]
+    if any(units) and not all(units):
+        raise InputError("only some files state a unit; pass --demand_unit for the others")
+    unit = units[0]
+    each = [
+        part.series if not (own and unit) or own.per(unit) == 1 else part.series * own.per(unit)
+        for part, own in zip(parts, units, strict=True)
+    ]
+    series = each[0] if len(each) == 1 else np.concatenate(each)
+    unit = unit and unit._replace(mixed=unit.mixed or len(set(units)) > 1)
+    notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))
+    times = [part.times for part in parts if part.times is not None]
+    if len(times) < len(parts):
+        return Traffic(series, None, unit, notes)
+    if len({part.dtype.kind == "M" for part in times}) > 1:
+        raise InputError("some times are dates and others numbers; use one kind")
+    order = np.argsort(joined := np.concatenate(times), kind="stable")
+    return Traffic(
+        series if (np.diff(order) == 1).all() else series[order], joined[order], unit, notes
+    )

@@ -1,45 +1,49 @@
 """Node-link JSON, as NetworkX writes it and TopoHub ships it."""
 
-import collections
-import dataclasses
 from typing import Any
 
 import numpy as np
 
 from harp_jax.errors import InputError
-from harp_jax.network import Network
+from harp_jax.formats.listing import (
+    Listing,
+    both_ways,
+    distinct_names,
+    link_attributes,
+    position_of,
+)
+from harp_jax.network import ListedLink, check_node_count
 
 
-def parse_node_link(data: Any, *, default_capacity: float | None, by_name: bool = False) -> Network:
-    """Builds a network, with the demands that `graph.demands` holds by source and target id.
+def list_node_link(data: Any, *, by_name: bool = False) -> Listing:
+    """Also takes the demands that `graph.demands` holds by source and target id.
 
     Args:
         data: The parsed JSON.
-        default_capacity: For links that state none.
-        by_name: Whether to call a node by its `name`, where that is unique, instead of its `id`.
+        by_name: Whether to call a node by its `name` instead of its `id`.
     """
     nodes = _records(data, "nodes", ["id"])
-    key = "edges" if "edges" in data else "links"
-    names = _names(nodes) if by_name else {}
+    check_node_count(len(nodes))
+    names = distinct_names({str(x["id"]): x.get("name") for x in nodes}) if by_name else {}
 
     def name(node: Any) -> str:
         return names.get(str(node), str(node))
 
-    links = [
-        (name(link["source"]), name(link["target"]), _attributes(link))
-        for link in _records(data, key, ["source", "target"])
+    links: list[ListedLink] = [
+        (name(link["source"]), name(link["target"]), link_attributes(link))
+        for link in _records(data, "edges" if "edges" in data else "links", ["source", "target"])
     ]
     if not data.get("directed", False):
         # A simple graph that lists both directions means one link, not two side by side.
-        listed = set() if data.get("multigraph") else {link[:2] for link in links}
-        links += [(b, a, attributes) for a, b, attributes in links if (b, a) not in listed]
-    ids = [str(node["id"]) for node in nodes]
-    network = Network.from_links(map(name, ids), links, default_capacity=default_capacity)
-    graph = data.get("graph")
-    if isinstance(graph, dict) and graph.get("demands"):
-        demands = network.checked_demands(_demands(graph["demands"], ids))
-        network = dataclasses.replace(network, demands=demands)
-    return network
+        links = both_ways(links, unless_listed=not data.get("multigraph"))
+    ids, graph = [str(node["id"]) for node in nodes], data.get("graph")
+    carried = graph.get("demands") if isinstance(graph, dict) else None
+    return Listing(
+        [name(node) for node in ids],
+        links,
+        positions={name(node["id"]): position_of(node) for node in nodes},
+        demands=_demands(carried, ids) if carried else None,
+    )
 
 
 def _records(data: Any, key: str, required: list[str]) -> list[dict[str, Any]]:
@@ -49,21 +53,6 @@ def _records(data: Any, key: str, required: list[str]) -> list[dict[str, Any]]:
         if not isinstance(record, dict) or any(record.get(field) is None for field in required):
             raise InputError(f"entry {number} of '{key}' needs the fields {required}")
     return data[key]
-
-
-def _attributes(link: dict[str, Any]) -> dict[str, Any]:
-    """A link's own attributes. `Capacity` must not pass for a link without one."""
-    return {
-        "capacity" if key.strip().lower() == "capacity" else key: value
-        for key, value in link.items()
-        if key not in ("source", "target", "key")
-    }
-
-
-def _names(nodes: list[dict[str, Any]]) -> dict[str, str]:
-    names = {str(node["id"]): str(node.get("name") or node["id"]) for node in nodes}
-    counts = collections.Counter(names.values())
-    return {node: name if counts[name] == 1 else f"{name}#{node}" for node, name in names.items()}
 
 
 def _demands(by_source: Any, ids: list[str]) -> np.ndarray:

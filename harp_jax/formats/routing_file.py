@@ -1,6 +1,5 @@
 """Writes a routing as JSON, CSV or NPZ."""
 
-import csv
 import json
 from pathlib import Path
 from typing import Any
@@ -9,18 +8,15 @@ import numpy as np
 
 from harp_jax.errors import InputError
 from harp_jax.files import PathLike, check_writable, replacing
+from harp_jax.formats.spreadsheet import as_text, csv_writer
 from harp_jax.routing import FORMAT, Routing
 
 
 def write_routing(path: PathLike, routing: Routing, **notes: Any) -> None:
     """Writes the format that the suffix names. `notes` join the summary of JSON and NPZ files."""
-    check_routing_path(path)
+    check_writable(path, _WRITERS)
     with replacing(path) as partial:
         _WRITERS[Path(path).suffix.lower()](partial, routing, routing.summary() | notes)
-
-
-def check_routing_path(path: PathLike) -> None:
-    check_writable(path, _WRITERS)
 
 
 def _write_json(path: Path, routing: Routing, summary: dict[str, Any]) -> None:
@@ -40,20 +36,18 @@ def _write_csv(path: Path, routing: Routing, summary: dict[str, Any]) -> None:
     if routing.tunnels is None:
         raise InputError("ECMP has too many paths here to list; write its loads as .json or .npz")
     encode = json.JSONEncoder(ensure_ascii=False).encode
-    # The byte-order mark tells a spreadsheet that the file is UTF-8.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["source", "target", "demand", "path", "share", "format"])
+    extras = [] if routing.weights is None else ["weight", "admitted"]
+    extras = extras if routing.objective == "max_flow" else extras[:1]
+    names = {node: as_text(node) for node in routing.network.nodes}
+    with csv_writer(
+        path, ["source", "target", "demand", "path", "share", "format", *extras]
+    ) as writer:
         for records in (routing.routes(), routing.unroutable()):
             for route in records:
-                pair = [as_text(route["source"]), as_text(route["target"]), route["demand"]]
+                pair = [names[route["source"]], names[route["target"]], route["demand"]]
                 for tunnel in route.get("tunnels", [{"path": [], "share": 0.0}]):
-                    writer.writerow([*pair, encode(tunnel["path"]), tunnel["share"], FORMAT])
-
-
-def as_text(name: str) -> str:
-    """Keeps a spreadsheet from running a name as a formula. Dropping one leading ' undoes it."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@", "'")) else name
+                    more = (tunnel.get(name, route.get(name, 0)) for name in extras)
+                    writer.writerow([*pair, encode(tunnel["path"]), tunnel["share"], FORMAT, *more])
 
 
 def _write_npz(path: Path, routing: Routing, summary: dict[str, Any]) -> None:
@@ -77,8 +71,11 @@ def _write_npz(path: Path, routing: Routing, summary: dict[str, Any]) -> None:
             "path_hops": tunnels.hops,
             "path_links": tunnels.links.astype(np.min_scalar_type(network.num_links)),
         }
+    if routing.weights is not None:
+        arrays["weight"] = routing.weights
     with path.open("wb") as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 
 _WRITERS = {".json": _write_json, ".csv": _write_csv, ".npz": _write_npz}
+SUFFIXES = tuple(_WRITERS)

@@ -1,7 +1,13 @@
-"""The user's own tunnels, as a JSON list of node paths."""
+"""The user's own tunnels: a JSON list of node paths, or the files of DOTE, Teal or HARP."""
+
+from collections.abc import Iterable
+from typing import Any
 
 from harp_jax.errors import InputError
 from harp_jax.files import PathLike, load_json, naming
+from harp_jax.formats.dote_layout import dote_paths
+from harp_jax.formats.kinds import kind_of
+from harp_jax.formats.pickles import load_pickle
 from harp_jax.network import Network
 from harp_jax.tunnels.paths import Tunnels
 
@@ -9,7 +15,26 @@ from harp_jax.tunnels.paths import Tunnels
 def read_tunnels(path: PathLike, network: Network, *, metric: str = "hops") -> Tunnels:
     """Reads a list such as `[["a", "b"], ["a", "c", "b"]]`. `metric` measures their lengths."""
     with naming(path):
-        paths = load_json(path)
-        if not isinstance(paths, list) or not all(isinstance(nodes, list) for nodes in paths):
+        kind = kind_of(path)
+        if kind == "dote_tunnels":
+            return Tunnels.from_paths(network, dote_paths(path), metric=metric)
+        paths = _pickled(load_pickle(path)) if kind == "pickle" else load_json(path)
+        if not _are_lists(paths) or not all(
+            isinstance(x, str | int | float) for y in paths for x in y
+        ):
             raise InputError('not a list of paths; write [["a", "b"], ["a", "c", "b"]]')
         return Tunnels.from_paths(network, ([*map(str, nodes)] for nodes in paths), metric=metric)
+
+
+def _pickled(by_pair: Any) -> Any:
+    """Teal's paths list their nodes, and HARP's their links."""
+    if not isinstance(by_pair, dict) or not all(map(_are_lists, by_pair.values())):
+        return None
+    paths: Iterable[Any] = (path for paths in by_pair.values() for path in paths)
+    return [
+        [x[0][0], *(link[-1] for link in x)] if x and _are_lists(x) and all(x) else x for x in paths
+    ]
+
+
+def _are_lists(items: Any) -> bool:
+    return isinstance(items, list | tuple) and all(isinstance(x, list | tuple) for x in items)

@@ -169,7 +169,7 @@ class FlowAttuneConfig(FlowGnnConfig):
 
     heads: int = 1
     activation: str = "elu"
-    self_loops: bool = False
+    self_loops: bool = True
 
     name: ClassVar = "flowattune"
     least_sizes: ClassVar = FlowGnnConfig.least_sizes | {"heads": 1}

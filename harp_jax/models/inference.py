@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from harp_jax.compilation import map_batch, on_cpu, outer_jit
+from harp_jax.compilation import on_cpu, outer_jit
 from harp_jax.models.base import ModelConfig, Output
 from harp_jax.objectives import BY_NAME
 from harp_jax.problem import Problem
@@ -66,12 +66,11 @@ def _guess(config: ModelConfig, params: Any, encoding: Any, batch: Batch) -> Out
 
 
 def _for_each(function: Callable[[Problem], Any], batch: Batch) -> Any:
-    def one(demands: jax.Array, past: jax.Array | None, wanted: jax.Array | None) -> Any:
-        problem = batch.network.with_demands(demands, past)
+    def one(problem: Problem, wanted: jax.Array | None) -> Any:
         if wanted is None or len(batch.demands) == 1 or not on_cpu():
             return function(problem)
         traced_once = jax.jit(function)
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(traced_once, problem))
         return jax.lax.cond(wanted, traced_once, lambda _: zeros, problem)
 
-    return map_batch(one, batch.demands, batch.past, batch.wanted)
+    return batch.map(one, batch.wanted)

@@ -1,4 +1,4 @@
-"""The default method: a proven routing that drops nothing needlessly and takes short paths.
+"""The default method: a proven routing that drops nothing needlessly and moves or travels little.
 
 Call everything here under `jax.enable_x64`.
 """
@@ -10,13 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from harp_jax.objectives import MAX_FLOW, MLU, Objective
-from harp_jax.solution import Batch, Solution, assess
+from harp_jax.solution import Batch, Solution, assess, assess_rescaled
 from harp_jax.solvers.driver import Budget, Guess, iterate, prove
 from harp_jax.solvers.pdhg import Goal
 from harp_jax.solvers.programs import LeastMlu, MostFlow
 from harp_jax.solvers.shortening import Preference, Shortening
+from harp_jax.solvers.staying import Previous, Staying
 
 _LENGTH_GAP = 0.019
+_MOVING_GAP, _MOST_STAYING = 0.02, 3_000
 _OVERLOAD_GAP = 1e-3
 _MOST_SHORTENING = 1_000
 # An optimal MLU this near to 1 counts as demand that fits.
@@ -61,6 +63,50 @@ def solve_auto(
     shares = improve(
         Preference(shares, np.minimum(limit, 1), margin, lengths, 0 * each), _LENGTH_GAP
     )
+    return assess(objective, batch, shares, solution.prices)
+
+
+def solve_near(
+    objective: Objective,
+    batch: Batch,
+    gap: float,
+    budget: Budget,
+    guess: Callable[[], Guess],
+    previous: np.ndarray,
+    totals: np.ndarray,
+) -> Solution:
+    """Proves `gap`, and spends it on staying near [K, P] shares that summed to [P] `totals`."""
+    each, live = np.ones(len(batch.demands)), np.asarray(batch.network.live)
+    shortest = np.where(live, batch.network.table.hops, np.inf).argmin(0)
+    homeless = ~(previous * live).any(0) & (np.arange(len(live))[:, None] == shortest)
+    kept = assess_rescaled(MLU, batch, previous + homeless, np.ones_like(totals))
+    if objective is MAX_FLOW:
+        solution, limit = _most_flow(batch, gap, budget, guess), each
+        start = np.asarray(kept.shares) * np.asarray(solution.shares).sum(1, keepdims=True)
+        stays = np.asarray(assess(MAX_FLOW, batch, start).value) <= (1 - 1e-12) * solution.value
+    else:
+        # The tighter the bound, the more of the gap is left to spend.
+        start, enough = np.asarray(kept.shares), np.asarray(kept.value) / (1 + gap)
+        goal = Goal(min(max(gap / 25, 2e-5), gap / 2), hopeless_bound=enough)
+        solution = prove(LeastMlu, batch, goal, budget, (start, batch.no_prices))
+        value, bound = np.asarray(solution.value), np.asarray(solution.bound)
+        limit, stays = np.maximum(value, bound * (1 + 0.95 * gap)), bound >= enough
+    shares = start
+    if not stays.all():
+        margin = each * np.clip(gap / 10, 2e-5, 1e-3)
+        limits = Preference(solution.shares, limit, margin, batch.no_prices, 0 * each)
+        details = Previous(limits, *(np.repeat(x[None], len(each), 0) for x in (previous, totals)))
+        goal = Goal(np.where(stays, np.inf, _MOVING_GAP), good_value=0.0)
+        found = iterate(
+            Staying,
+            batch,
+            goal,
+            budget,
+            (start, solution.prices),
+            details=details,
+            most=_MOST_STAYING,
+        )
+        shares = np.where(stays[:, None, None], start, found.shares)
     return assess(objective, batch, shares, solution.prices)
 
 

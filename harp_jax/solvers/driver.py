@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harp_jax.compilation import map_batch, on_cpu, outer_jit
-from harp_jax.problem import cast
+from harp_jax.compilation import on_cpu, outer_jit
+from harp_jax.problem import Problem, cast
 from harp_jax.solution import Batch, Solution
 from harp_jax.solvers import pdhg
 from harp_jax.solvers.programs import Task
@@ -98,15 +98,14 @@ def iterate(
 def _begin(
     kind: type[Task], dtype: jax.typing.DTypeLike, batch: Batch, details: Any, guess: Any
 ) -> pdhg.State:
-    def one(demands: jax.Array, details: Any, guess: Any) -> pdhg.State:
-        problem = batch.network.with_demands(demands)
+    def one(problem: Problem, details: Any, guess: Any) -> pdhg.State:
         task = kind.create(problem, details)
         shares, prices = guess or (0 * problem.even_shares, 0 * problem.capacities)
         task, shares, prices = cast((task, *task.guess(problem, shares, prices)), dtype)
         state = pdhg.init(task, shares, prices)
         return pdhg.trusting(task.problem, state) if isinstance(guess, NearOptimum) else state
 
-    return map_batch(one, batch.demands, details, guess)
+    return batch.map(one, details, guess)
 
 
 @functools.partial(outer_jit, static_argnums=0, donate_argnums=3)
@@ -119,14 +118,13 @@ def _advance(
     limits: jax.Array,
 ) -> tuple[pdhg.State, Solution]:
     def one(
-        demands: jax.Array, details: Any, state: pdhg.State, goal: jax.Array, limit: jax.Array
+        problem: Problem, details: Any, state: pdhg.State, goal: jax.Array, limit: jax.Array
     ) -> tuple[pdhg.State, Solution]:
-        problem = batch.network.with_demands(demands)
         task = kind.create(problem, details)
         state = pdhg.advance(cast(task, goal.dtype), state, pdhg.Goal(*goal), limit)
-        best = cast(state.best[:2], demands.dtype)
+        best = cast(state.best[:2], problem.demands.dtype)
         shares, prices = (jnp.where(jnp.isfinite(x), x, 0) for x in best)
         shares, prices, value, bound = task.report(problem, shares, prices)
         return state, Solution(shares, problem.loads(shares), value, prices, bound)
 
-    return map_batch(one, batch.demands, details, states, goals, limits)
+    return batch.map(one, details, states, goals, limits)

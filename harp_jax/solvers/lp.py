@@ -74,3 +74,24 @@ def solve_program(
         raise RuntimeError(f"{solver} ended with status '{model.status}'; try method 'auto'")
     shares[program.chosen] = x.value
     return shares, np.maximum(fits.dual_value, 0) * program.price_per_dual
+
+
+def least_moved(program: PathProgram, splits: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    """[pairs, K] Feasible shares with the sums of `splits` that add least to the previous ones."""
+    from scipy.optimize import linprog
+
+    # Each share is a part up to its previous size, which is free, and the rest.
+    kept, size = previous[program.chosen], len(program.gain)
+    result = linprog(
+        np.append(np.zeros(size), program.gain / program.gain.mean()),
+        sparse.hstack([program.utilization] * 2),
+        np.ones(program.utilization.shape[0]),
+        sparse.hstack([program.sums] * 2),
+        program.sums @ splits[program.chosen],
+        np.column_stack([np.zeros(2 * size), np.append(kept, np.ones(size))]),
+        options={"primal_feasibility_tolerance": 1e-10},
+    )
+    splits = splits.copy()
+    if result.success:
+        splits[program.chosen] = result.x.reshape(2, size).sum(0)
+    return splits

@@ -39,6 +39,46 @@ def descend_shares(
     return steps * jnp.maximum(empties_at - level, 0)
 
 
+def descend_shares_near(
+    shares: jax.Array,
+    gradient: jax.Array,
+    steps: jax.Array,
+    previous: jax.Array,
+    total: jax.Array,
+    groups: jax.Array | None,
+) -> jax.Array:
+    """Like `descend_shares`, where a share costs 1 more for each unit above its previous size.
+
+    Each share is then piecewise linear in the level. The level lies between two of the corners.
+    """
+    empties_at = unfused(ratio(shares, steps) - gradient)
+    reaches_at = unfused(empties_at - ratio(previous, steps))
+
+    def at(level: jax.Array, *own: jax.Array) -> jax.Array:
+        steps, empties_at, reaches_at = own
+        below = jnp.maximum(empties_at - jnp.maximum(level, reaches_at), 0)
+        return steps * (below + jnp.maximum(reaches_at - 1 - level, 0))
+
+    def among_peers(values: jax.Array) -> jax.Array:
+        if groups is None:
+            return values.max(0, keepdims=True)
+        return jnp.where(groups[:, None] == groups[None], values[:, None], -jnp.inf).max(0)
+
+    own = steps, empties_at, reaches_at
+    low = high = jnp.full_like(steps, -jnp.inf)
+    for corner in (empties_at, reaches_at, reaches_at - 1, reaches_at - 2 - ratio(total, steps)):
+        sums = unfused(_sum_peers(at(corner[None], *(x[:, None] for x in own)), groups))
+        low = jnp.maximum(low, jnp.where(sums >= total, corner, -jnp.inf))
+        high = jnp.maximum(high, jnp.where(sums <= total, -corner, -jnp.inf))
+    levels = (
+        unfused(jnp.nan_to_num(x, neginf=0, posinf=0))
+        for x in (among_peers(low), -among_peers(high))
+    )
+    more, less = (unfused(at(level, *own)) for level in levels)
+    missing = total - group_sums(less, groups)
+    return less + (more - less) * jnp.clip(ratio(missing, group_sums(more - less, groups)), 0, 1)
+
+
 def group_sums(values: jax.Array, groups: jax.Array | None) -> jax.Array:
     """[K, P] -> The sum over each slot's group, or as [1, P] over its pair."""
     return _sum_peers(values[:, None], groups)

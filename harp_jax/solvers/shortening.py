@@ -7,7 +7,7 @@ full links that they cross, and each group keeps its total.
 """
 
 import functools
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import chex
 import jax
@@ -44,8 +44,7 @@ class Shortening(Task):
     typical_price: jax.Array
 
     @classmethod
-    def create(cls, problem: Problem, details: Preference | None = None) -> Self:
-        assert details is not None
+    def create(cls, problem: Problem, details: Any = None) -> Self:
         reference, limit, margin, lengths, overload_cost = map(jnp.asarray, details)
         problem = problem.in_units(problem.demands.max(), problem.demands.max())
         limits, loads = problem.capacities * limit, problem.loads(reference)
@@ -95,8 +94,7 @@ class Shortening(Task):
         shares += back * (self.reference - shares)
         loads += back * (self.reference_loads - loads)
         overload = jnp.where(self.open_links, jnp.maximum(loads - self.overload_from, 0), 0).sum()
-        length = (problem.demands * (shares * self.lengths).sum(0)).sum()
-        value = length + self.overload_cost * overload
+        value = self._cost(shares) + self.overload_cost * overload
         return pdhg.Answer(shares, prices, value, jnp.maximum(self._bound(prices), 0))
 
     def price_scale(self, prices: jax.Array) -> jax.Array:
@@ -104,15 +102,26 @@ class Shortening(Task):
         return jnp.where(loaded, self.typical_price, 0)
 
     def report(self, problem: Problem, shares: jax.Array, prices: jax.Array) -> pdhg.Answer:
-        sums = group_sums(shares, self.groups)
-        shares = jnp.where(sums > 0, shares * ratio(self.totals, sums), self.reference)
+        shares = self._with_totals(shares)
         return self.score(shares, prices, self.problem.loads(shares))
 
+    def _with_totals(self, shares: jax.Array) -> jax.Array:
+        sums = group_sums(shares, self.groups)
+        return jnp.where(sums > 0, shares * ratio(self.totals, sums), self.reference)
+
+    def _cost(self, shares: jax.Array) -> jax.Array:
+        return (self.problem.demands * (shares * self.lengths).sum(0)).sum()
+
+    def _least_cost(self, paid: jax.Array) -> jax.Array:
+        """Of any shares, if they must also pay these [K, P] prices."""
+        cheapest = self._cheapest_peer(paid + self.lengths)
+        return (self.problem.demands * (self.reference * cheapest).sum(0)).sum()
+
+    def _cheapest_peer(self, paid: jax.Array) -> jax.Array:
+        peers = (self.groups[:, None] == self.groups[None]) & self.problem.live[:, None]
+        return jnp.where(peers, paid[:, None], paid[None]).min(0)
+
     def _bound(self, prices: jax.Array) -> jax.Array:
-        problem, groups = self.problem, self.groups
-        paid = self.lengths + cost(problem.table, prices)
-        peers = (groups[:, None] == groups[None]) & problem.live[:, None]
-        cheapest = jnp.where(peers, paid[:, None], paid[None]).min(0)
-        for_overload = jnp.minimum(prices, self.overload_cost)
+        problem, for_overload = self.problem, jnp.minimum(prices, self.overload_cost)
         refund = self.overload_from * for_overload + problem.capacities * (prices - for_overload)
-        return (problem.demands * (self.reference * cheapest).sum(0)).sum() - refund.sum()
+        return self._least_cost(cost(problem.table, prices)) - refund.sum()

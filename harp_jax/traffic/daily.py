@@ -3,11 +3,9 @@
 import numpy as np
 
 from harp_jax.errors import InputError
-from harp_jax.network import Network
+from harp_jax.network import MAX_DEMANDS, Network
 from harp_jax.options import TRAFFIC_KINDS, check_choice
 from harp_jax.traffic.generators import gravity_weights, sized
-
-MAX_DEMANDS = 2_000_000_000
 
 _SWING = 0.4  # Of the daily cycle, over the mean.
 _PEAK_HOUR, _TIME_ZONES = 20, 4

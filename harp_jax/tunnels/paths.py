@@ -127,8 +127,8 @@ class Tunnels:
         ends = np.searchsorted(down, self.starts + self.hops)
         return (self.hops > 0) & (np.searchsorted(down, self.starts) == ends)
 
-    def links_of(self, chosen: np.ndarray) -> np.ndarray:
-        """The links of the tunnels that a [pairs, K] mask chooses, end to end."""
+    def links_of(self, chosen: np.ndarray | tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        """The links, end to end, of tunnels chosen by a [pairs, K] mask or by rows and slots."""
         hops = self.hops[chosen]
         shift = np.repeat(self.starts[chosen] - run_starts(hops), hops)
         shift += np.arange(len(shift))

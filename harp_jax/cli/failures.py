@@ -1,0 +1,85 @@
+"""Rank what each failure would do to the network."""
+
+import collections
+
+from absl import flags
+
+from harp_jax import options
+from harp_jax.cli.shared_flags import define_input_flags, define_method_flags
+from harp_jax.errors import InputError, counted
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    define_input_flags(values)
+    define_method_flags(values)
+    flags.DEFINE_string(
+        "routing",
+        None,
+        "The routing file that runs now. Default: what `harp route` gives.",
+        flag_values=values,
+    )
+    flags.DEFINE_string(
+        "risk_groups",
+        None,
+        "Links and nodes that fail together: a CSV file of group, source and target, or JSON.",
+        flag_values=values,
+    )
+    flags.DEFINE_bool("link_pairs", False, "Also fail every two links.", flag_values=values)
+    flags.DEFINE_integer("top", 20, "How many to print.", lower_bound=0, flag_values=values)
+    flags.DEFINE_string(
+        "out", None, "Where to write them all: .csv, .json or .html.", flag_values=values
+    )
+
+
+def run(values: flags.FlagValues) -> None:
+    from harp_jax.cli import inputs as cli
+    from harp_jax.cli.outputs import check_out, print_summary
+    from harp_jax.cli.summary import describe_value
+    from harp_jax.evaluation import sweep_report
+    from harp_jax.evaluation.sweep import sweep_failures
+    from harp_jax.failures import link_pairs, single_failures
+    from harp_jax.formats.risk_groups import read_risk_groups
+    from harp_jax.router import Router
+
+    cli.check_routing_flags(values, [values.method or "auto"])
+    others = [values.checkpoint, values.routing, values.risk_groups]
+    check_out(values.out, sweep_report.SUFFIXES, cli.input_files(values, others))
+    (inputs,) = cli.read_inputs(values)
+    network = inputs.network
+    failures = single_failures(network)
+    failures += read_risk_groups(values.risk_groups, network) if values.risk_groups else []
+    failures += link_pairs(network) if values.link_pairs else []
+    saved = inputs.saved_routing(values.routing)
+    moment = inputs.moment()
+    router = cli.build_router(
+        values, moment.period.tunnels, values.method, values.checkpoint, head_start=False
+    )
+    if router.memory:
+        raise InputError("this model routes from earlier matrices; choose another method")
+    now = router if saved is None else Router.fixed(network, saved, values.objective)
+    routing = now.route(moment.matrix, capacities=moment.capacities)
+    if values.prefer == "short" and router.method in options.REFINERS and not values.slots:
+        values["prefer"].value = "none"  # Shorter paths would change no value beyond the gap.
+    again = cli.build_router(
+        values, inputs.intact_tunnels(), values.method, values.checkpoint, head_start=False
+    )
+    rule = None if values.tunnels else values.tunnel_rule
+    outcomes = sweep_failures(again, routing, failures, rule=rule, progress=True)
+    kinds = collections.Counter(failure.kind for failure in failures)
+    cut = sum(x.rerouted.unrouted > routing.unrouted + 1e-12 for x in outcomes)
+    lines = [
+        *inputs.describe([moment.period]),
+        ("Demand", moment.description),
+        *describe_value(routing),
+    ]
+    lines.append(("Tried", ", ".join(counted(count, kind) for kind, count in kinds.items())))
+    lines.append(("Cut off demand", f"{cut:,} of them, even once routed again"))
+    if stopped := sum("limit" in x.status for x in outcomes):
+        lines.append(("Not proven", f"{stopped:,} stopped by a limit"))
+    if values.out is not None:
+        sweep_report.write_sweep(values.out, routing, outcomes, f"Failures of {inputs.name}", lines)
+        lines.append(("Written to", values.out))
+    print_summary(lines)
+    print(f"\n{sweep_report.format_sweep(outcomes[: values.top], values.objective)}")
+    if len(outcomes) > values.top:
+        print(f"The worst {values.top:,} of {len(outcomes):,}. --top shows more, and --out all.")

@@ -1,0 +1,132 @@
+"""Reads the paths and shares back out of a routing file."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from harp_jax.errors import InputError
+from harp_jax.files import PathLike, load_arrays, load_json, naming
+from harp_jax.formats.kinds import kind_of
+from harp_jax.formats.sheet import Sheet
+from harp_jax.network import Network
+from harp_jax.plans import Plan
+from harp_jax.routing import FORMAT
+from harp_jax.tunnels.paths import Tunnels
+
+_Listed = tuple[str, Any, Any]  # A place in the file, a path and its share.
+_ROUNDING = 0.01  # A spreadsheet may have saved shares with few digits.
+_NO_ROUTING = "give a routing that `harp route --out` wrote"
+
+
+def read_routing(path: PathLike) -> Plan:
+    """Reads a `.json`, `.csv` or `.npz` routing. Its network may have changed since."""
+    with naming(path):
+        kind = kind_of(path)
+        if kind == "npz":
+            tunnels, splits = _from_arrays(load_arrays(path))
+        else:
+            tunnels, splits = _from_paths(_in_json(path) if kind == "json" else _in_csv(path))
+        totals = splits.sum(1, keepdims=True)
+        if len(wrong := np.flatnonzero(~(splits >= 0).all(1) | (totals[:, 0] > 1 + _ROUNDING))):
+            source, target = (tunnels.network.nodes[end] for end in tunnels.pairs[wrong[0]])
+            raise InputError(
+                f"the shares from {source} to {target} are {splits[wrong[0]].tolist()}; "
+                "give numbers from 0 up that sum to at most 1"
+            )
+        return Plan(tunnels, splits / np.maximum(totals, 1))
+
+
+def _check_format(version: Any) -> None:
+    if str(version) != str(FORMAT):
+        raise InputError(f"routing format {version} is unknown here; upgrade harp_jax")
+
+
+def _in_json(path: PathLike) -> list[_Listed]:
+    document = load_json(path)
+    try:
+        listed = [
+            (f"route {number}", tunnel["path"], tunnel["share"])
+            for number, route in enumerate(document["routes"], start=1)
+            for tunnel in route["tunnels"]
+        ]
+    except (KeyError, TypeError):
+        raise InputError(f"it lacks routes with tunnels, paths and shares; {_NO_ROUTING}") from None
+    _check_format(document.get("format", FORMAT))
+    return listed
+
+
+def _in_csv(path: PathLike) -> Iterator[_Listed]:
+    sheet = Sheet(path, lambda row: {"path", "share"} <= {*map(str.lower, row)}, "path,share")
+    column = {name.lower(): index for index, name in enumerate(sheet.header)}
+    sheet.load([column["share"]])
+    for version in sheet.labels(column["format"]).texts if "format" in column else []:
+        _check_format(version)
+    shares = sheet.rates([column["share"]], None).values[:, 0].tolist()
+    for row, (text, share) in enumerate(
+        zip(sheet.labels(column["path"]).each(), shares, strict=True)
+    ):
+        try:
+            nodes = json.loads(text)
+        except (ValueError, RecursionError):
+            nodes = None
+        if nodes != []:  # That stands for a pair with no tunnel.
+            yield sheet.place(row), nodes, share
+
+
+def _from_paths(listed: Iterable[_Listed]) -> Plan:
+    by_pair: dict[tuple[str, str], dict[tuple[str, ...], float]] = {}
+    for place, nodes, share in listed:
+        if not isinstance(nodes, list) or len(nodes) < 2 or not isinstance(share, int | float):
+            raise InputError(f'{place}: give a path such as ["a", "b"], and a number for its share')
+        nodes = tuple(map(str, nodes))
+        shares = by_pair.setdefault((nodes[0], nodes[-1]), {})
+        shares[nodes] = shares.get(nodes, 0) + share
+    if not by_pair:
+        raise InputError("it lists no paths; give a routing that has some")
+    paths = [path for shares in by_pair.values() for path in shares]
+    links = dict.fromkeys(link for path in paths for link in itertools.pairwise(path))
+    tunnels = Tunnels.from_paths(_network(dict.fromkeys(itertools.chain(*links)), links), paths)
+    splits = np.zeros(tunnels.hops.shape)
+    splits[tunnels.hops > 0] = [share for shares in by_pair.values() for share in shares.values()]
+    return Plan(tunnels, splits)
+
+
+def _from_arrays(arrays: dict[str, np.ndarray]) -> Plan:
+    names = "nodes link_source link_target pairs path_start path_hops path_links share format"
+    if missing := [name for name in names.split() if name not in arrays]:
+        raise InputError(f"it lacks {', '.join(missing)}; {_NO_ROUTING}")
+    nodes, sources, targets, pairs, starts, hops, links, splits, version = map(
+        arrays.__getitem__, names.split()
+    )
+    _check_format(version)
+
+    def within(indices: np.ndarray, size: int) -> bool:
+        return (
+            indices.dtype.kind in "iu"
+            and 0 <= indices.min(initial=0) <= indices.max(initial=0) < size
+        )
+
+    # Compiled code follows these indices without checking them.
+    if not (
+        (nodes.ndim, sources.ndim, links.ndim, hops.ndim, splits.dtype.kind) == (1, 1, 1, 2, "f")
+        and (starts.shape, splits.shape, pairs.shape) == (hops.shape, hops.shape, (len(hops), 2))
+        and sources.shape == targets.shape
+        and all(within(x, len(nodes)) for x in (sources, targets, pairs, hops))
+        and within(links, len(sources))
+        and all(within(x, len(links) + 1) for x in (starts, starts + hops))
+    ):
+        raise InputError(f"its arrays do not fit each other; {_NO_ROUTING}")
+    network = _network(nodes, zip(nodes[sources], nodes[targets], strict=True))
+    if network.num_links != len(sources) or not hops.any():
+        raise InputError(f"it repeats a link or lists no path; {_NO_ROUTING}")
+    tunnels = Tunnels(
+        network, pairs, starts.astype(int), hops.astype(np.int32), links.astype(np.int32)
+    )
+    return Plan(tunnels, splits.astype(float))
+
+
+def _network(nodes: Iterable[str], links: Iterable[tuple[str, str]]) -> Network:
+    return Network.from_links(nodes, ((a, b, {"capacity": 1}) for a, b in links))
