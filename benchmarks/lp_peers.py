@@ -131,4 +131,4 @@ def serve(name: str, parent: Connection) -> None:
     parent.send(preparation)
     while True:
         tolerance = parent.recv()
-        parent.send(timed(lambda: solve(tolerance)))  # noqa: B023
+        parent.send(timed(lambda: solve(tolerance)))

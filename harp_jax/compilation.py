@@ -1,7 +1,8 @@
 """How the package compiles its outermost functions, and runs them over a batch."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -45,6 +46,22 @@ def _unfused_tangent(
     # Unlike a scatter that adds, one that multiplies is still there once it is transposed.
     nowhere = len(tangents[0]) + np.arange(2)
     return primals[0], tangents[0].at[nowhere].multiply(1, mode="drop", unique_indices=True)
+
+
+@contextlib.contextmanager
+def counting_compilations() -> Iterator[list[float]]:
+    """Yields a list, which gets an entry whenever JAX prepares a new program."""
+    seconds: list[float] = []
+
+    def listen(event: str, duration_secs: float, **_: str | int) -> None:
+        if event == "/jax/core/compile/jaxpr_to_mlir_module_duration":
+            seconds.append(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seconds
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def on_cpu() -> bool:

@@ -225,8 +225,8 @@ class Network:
 
 
 def folded(name: str) -> str:
-    """The same for any letter case, and either way of storing an accent."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """The same for any letter case, kind of space, and way of storing an accent."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def check_node_count(count: int) -> None:

@@ -131,10 +131,9 @@ class Router:
             other._settings = self._settings._replace(model=model)
         return other
 
-    @property
-    def batch_size(self) -> int:
-        """How many matrices of a stack are routed together, under the last capacities."""
-        return (self._prepared or self._prepare(self.network.capacities)).batch_size
+    def batch_size(self, capacities: ArrayLike | None = None) -> int:
+        """How many matrices of a stack are routed together."""
+        return self._prepare(self.network.checked_capacities(capacities)).batch_size
 
     def route(
         self,
@@ -208,7 +207,7 @@ class Router:
         together = varying is None or (
             self._kind is methods.Refined and not self._saved and previous is None
         )
-        size = self._prepare(fixed).batch_size if together and len(stack) > 1 else 1
+        size = self.batch_size(fixed) if together and len(stack) > 1 else 1
         for first in range(0, len(stack), size):
             matrices = _without_diagonal(stack[first : first + size])
             own = None if varying is None else varying[first : first + size]
@@ -245,7 +244,10 @@ class Router:
                 f"this model routes from the {self.memory} matrices before, and has none; "
                 "give `history`, or a later --snapshot of a series"
             )
-        return self.network.checked_series(history)[-self.memory :]
+        history = np.asarray(history)
+        return self.network.checked_series(
+            history[-self.memory :] if history.ndim == 3 else history
+        )
 
     def _prepare(self, capacities: np.ndarray) -> methods.Method:
         prepared = self._prepared

@@ -33,6 +33,7 @@ SAVED_AS = {
     "quoted": lambda x: "\n".join('"' + row.replace(",", '","') + '"' for row in x.splitlines()),
     "trailing separators": lambda x: x.replace("\n", ",,\n").replace(",,\n", "\n", 1),
     "empty first column": lambda x: "".join(f",{row}\n" for row in x.splitlines()),
+    "pasted": lambda x: x.replace("o P", "o\u00a0P"),
     "upper case": lambda x: x.replace("source,target", "SOURCE,Target"),
     "from and to": lambda x: x.replace("source,target,capacity", "From,To,Mbps").replace(
         "source,target,demand", "From,To,Mbps"
@@ -129,6 +130,14 @@ def test_matrices_follow_their_times_in_any_spelling(file, network, times):
     square = "Time,From,007,NA\n" + rows.replace("007,", "").replace("\n", ",\n")
     for text in ("Timestamp,src,dst,demand\n" + rows, square):
         assert harp.read_demands(file(text), network)[:, 0, 1].tolist() == [1, 2, 3]
+
+
+def test_names_that_all_look_like_numbers_stay_as_written(file):
+    network = harp.read_network(file("1,2,Mbps\n007,7,1\n7,1.50,1\n"))
+    assert network.nodes == ("007", "7", "1.50")
+    rows = "from,to,Mbps\n" + "007,1.50,1\n" * 300_000
+    assert harp.read_demands(file(rows), network)[0, 0, 2] == 300_000
+    assert harp.read_demands(file(",007,7\n007,0,7\n7,7,0\n"), network).sum() == 14
 
 
 def test_a_date_and_a_time_in_two_columns_are_one_time(file, network):

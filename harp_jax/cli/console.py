@@ -1,6 +1,7 @@
 """The `harp` executable: what belongs to a whole process, and so not in the library."""
 
 import os
+import sys
 import warnings
 
 import platformdirs
@@ -20,4 +21,6 @@ def run() -> int:
     os.environ.update(settings | os.environ)
     # JAX then compiles as if it had no cache.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    # A terminal that cannot show a node's name must not cost the user the result.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     return main()

@@ -34,7 +34,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     from harp_jax.cli import inputs as cli
     from harp_jax.cli.outputs import check_out, print_summary
-    from harp_jax.cli.summary import describe_value
+    from harp_jax.cli.summary import describe_value, format_value
     from harp_jax.evaluation import sweep_report
     from harp_jax.evaluation.sweep import sweep_failures
     from harp_jax.failures import link_pairs, single_failures
@@ -74,6 +74,16 @@ def run(values: flags.FlagValues) -> None:
     ]
     lines.append(("Tried", ", ".join(counted(count, kind) for kind, count in kinds.items())))
     lines.append(("Cut off demand", f"{cut:,} of them, even once routed again"))
+    sign = 1 if values.objective == "mlu" else -1
+    # Nodes fill the top of the ranking, as each cuts off its own demand.
+    links = (x for x in outcomes if x.failure.kind == "link")
+    worst = max(links, key=lambda x: sign * x.after.value)
+    after, rerouted = (
+        format_value(values.objective, x.value) for x in (worst.after, worst.rerouted)
+    )
+    lines.append(
+        ("Worst link loss", f"{worst.failure.name}: {after} right after, {rerouted} routed again")
+    )
     if stopped := sum("limit" in x.status for x in outcomes):
         lines.append(("Not proven", f"{stopped:,} stopped by a limit"))
     if values.out is not None:

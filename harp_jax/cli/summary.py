@@ -44,8 +44,8 @@ def describe_routing(routing: Routing, ecmp: float, growth: float | None) -> Lin
     name, utilization = routing.network.link_name, routing.utilization
     busiest = (-utilization).argsort(kind="stable")[:_SHOWN]
     lines += _listed("Busiest links", [f"{100 * utilization[x]:.4g}%  {name(x)}" for x in busiest])
-    effect = "MLU by up to -" if routing.objective == "mlu" else "satisfied demand by up to +"
-    best = [f"{name(x.link)}: 1% more moves {effect}{x.gain:.2g}%" for x in upgrades(routing)]
+    effect = "off the MLU" if routing.objective == "mlu" else "more traffic"
+    best = [f"{name(x.link)}: up to {x.gain:.2g}% {effect} for 1% more" for x in upgrades(routing)]
     return lines + _listed("Best upgrades", best[:_SHOWN])
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from harp_jax.compilation import counting_compilations
 from harp_jax.datasets.history import Period, during
 from harp_jax.errors import InputError
 from harp_jax.objectives import BY_NAME
@@ -107,7 +108,7 @@ def _compare(
     if not (periods := during(periods, range(bool(predictor or memory), 2**62))):
         raise InputError("no matrix is left to evaluate; a forecast needs one before it")
     snapshots = [snapshot for period in periods for snapshot in period.times]
-    proofs, results, compiled = [], [], set()
+    proofs, results = [], []
     worst: dict[str, tuple[float, Routing]] = {}
     with progress_bar("Evaluating", len(snapshots) * (1 + len(routers)), shown=progress) as bar:
         for period in periods:
@@ -118,11 +119,6 @@ def _compare(
                 proofs.append((routing.value, routing.bound))
                 bar.update()
             inputs = inputs._replace(batched=batched and inputs.batched)
-            shape = packed[period.tunnels].sizes, inputs.batched
-            if shape not in compiled:
-                compiled.add(shape)
-                for _, router in routers:
-                    next(inputs.route(router))
             bounds = np.array(proofs[-len(period.times) :])[:, 1]
             measured = [_measure(router, inputs, bounds, bar.update) for _, router in routers]
             results.append([numbers for numbers, _ in measured])
@@ -158,17 +154,19 @@ class _Inputs(NamedTuple):
         batched = stop - start > 1 and bool((capacities == capacities[0]).all())
         return cls(series, earlier, seen, capacities, batched)
 
-    def route(self, router: Router) -> Iterator[Routing]:
-        series, earlier = self.series, self.earlier
+    def route(self, router: Router, times: range | None = None) -> Iterator[Routing]:
+        """The period's matrices, or those at these places in it."""
+        first, stop = (times.start, times.stop) if times else (0, len(self.capacities))
+        series, start, capacities = self.series, self.earlier + first, self.capacities[first:stop]
+        seen = series[start : self.earlier + stop]
         # A model with a memory makes its own forecast, from the true matrices before.
-        seen = series[earlier:] if self.forecasts is None or router.memory else self.forecasts
+        if self.forecasts is not None and not router.memory:
+            seen = self.forecasts[first:stop]
         if self.batched:
-            return router.route_each(seen, capacities=self.capacities[0], history=series[:earlier])
+            return router.route_each(seen, capacities=capacities[0], history=series[:start])
         return (
-            router.route(
-                matrix, capacities=now, history=series[time - min(time, router.memory) : time]
-            )
-            for time, (matrix, now) in enumerate(zip(seen, self.capacities, strict=True), earlier)
+            router.route(matrix, capacities=now, history=series[:time])
+            for time, (matrix, now) in enumerate(zip(seen, capacities, strict=True), start)
         )
 
 
@@ -177,21 +175,31 @@ def _measure(
 ) -> tuple[np.ndarray, tuple[float, Routing]]:
     """[3, time] Values, unrouted shares and seconds; and how bad the worst routing is, with it."""
     worst: list[tuple[float, Routing]] = []
-    rows, sign, began = [], BY_NAME[router.objective].sign, time.perf_counter()
-    for routing, matrix, optimum in zip(
-        inputs.route(router), inputs.series[inputs.earlier :], optima, strict=True
-    ):
-        seconds = time.perf_counter() - began
-        outcome = routing if inputs.forecasts is None else router.replay(routing, matrix)
-        rows.append((outcome.value, outcome.unrouted, seconds))
-        own = sign * outcome.value / (optimum or 1), outcome
+    rows, sign = [], BY_NAME[router.objective].sign
+    for index, (routing, seconds) in enumerate(_timed(router, inputs)):
+        if inputs.forecasts is not None:
+            routing = router.replay(routing, inputs.series[inputs.earlier + index])
+        rows.append((routing.value, routing.unrouted, seconds))
+        own = sign * routing.value / (optima[index] or 1), routing
         worst = [max([*worst, own], key=operator.itemgetter(0))]
         tick()
-        began = time.perf_counter()
-    values, unrouted, durations = np.array(rows).T
-    batches = np.arange(len(rows)) // (router.batch_size if inputs.batched else 1)
-    shared = np.bincount(batches, durations) / np.bincount(batches)
-    return np.array([values, unrouted, shared[batches]]), worst[0]
+    return np.array(rows).T, worst[0]
+
+
+def _timed(router: Router, inputs: _Inputs) -> Iterator[tuple[Routing, float]]:
+    """A batch that had to compile, as a solver's first hard matrix may, is timed again."""
+    count, size = len(inputs.capacities), 1
+    if inputs.batched:
+        size = router.batch_size(inputs.capacities[0])
+    for first in range(0, count, size):
+        for _ in range(2):
+            with counting_compilations() as compiled:
+                began = time.perf_counter()
+                routings = list(inputs.route(router, range(first, min(first + size, count))))
+                seconds = time.perf_counter() - began
+            if not compiled:
+                break
+        yield from ((routing, seconds / len(routings)) for routing in routings)
 
 
 def _quotient(values: np.ndarray, optima: np.ndarray) -> np.ndarray:

@@ -33,7 +33,9 @@ def list_csv_links(path: PathLike, unit: Unit | None) -> Listing:
         unit = headers.unit_of(sheet.header[capacity]) or unit
         values, unit = sheet.rates([capacity], unit, unit_column=units)
         columns["capacity"] = values[:, 0]
-    pairs = list(zip(sheet.labels(source).each(), sheet.labels(target).each(), strict=True))
+    # A name pasted from a web page has spaces that nobody can type.
+    names = ([" ".join(x.split()) for x in sheet.labels(end).each()] for end in (source, target))
+    pairs = list(zip(*names, strict=True))
     links: list[ListedLink] = [
         (a, b, {name: float(x[row]) for name, x in columns.items() if not np.isnan(x[row])})
         for row, (a, b) in enumerate(pairs)
@@ -42,7 +44,7 @@ def list_csv_links(path: PathLike, unit: Unit | None) -> Listing:
     return Listing(_nodes(sheet, pairs), both_ways(links, unless_listed=True), unit, notes=notes)
 
 
-def _nodes(sheet: Sheet, pairs: list[tuple[str, str]]) -> list[str]:
+def _nodes(sheet: Sheet, pairs: list[tuple[str, ...]]) -> list[str]:
     """A slip of the shift key would otherwise split a site in two."""
     spellings: dict[str, str] = {}
     for row, pair in enumerate(pairs):

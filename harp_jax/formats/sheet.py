@@ -12,7 +12,7 @@ import numpy as np
 from harp_jax.errors import InputError
 from harp_jax.files import PathLike, decoding
 from harp_jax.formats.numbers import Rates, decimal_marks, read_rates
-from harp_jax.network import LARGEST
+from harp_jax.network import LARGEST, as_number
 from harp_jax.units import Unit
 
 _SEPARATORS = ",;\t| "
@@ -125,22 +125,30 @@ class Sheet:
         """Whether all `numbers` were plain. Reading them as text says what is wrong with others."""
         import pandas as pd
 
-        columns = range(len(self.header))
+        # Categories are fastest, but pandas would turn names such as 007 into numbers if a whole
+        # column allowed it. So the header is read with its column, in one piece.
+        kinds = {
+            column: float if column in numbers else "category" if _is_word(name) else object
+            for column, name in enumerate(self.header)
+        }
         try:
             with decoding():
                 frame = pd.read_csv(
                     io.BytesIO(self._bytes),
                     sep=self._separator,
-                    names=columns,
-                    skiprows=self._skipped,
-                    # As categories, names such as 007 would become numbers.
-                    dtype=dict.fromkeys(columns, object) | dict.fromkeys(numbers, float),
+                    names=list(kinds),
+                    skiprows=self._skipped - 1,
+                    dtype=kinds,
+                    low_memory=False,
                     decimal=point,
                     keep_default_na=False,
-                    na_values={column: [""] for column in numbers},
+                    na_values={
+                        column: [""] + [self.header[column]] * _is_word(self.header[column])
+                        for column in numbers
+                    },
                     skip_blank_lines=False,
                     skipinitialspace=True,
-                )
+                )[1:]
         except ValueError as error:
             if numbers:
                 return False
@@ -185,19 +193,27 @@ def joined(first: Labels, second: Labels) -> Labels:
     return Labels([f"{first.texts[a]} {second.texts[b]}".strip() for a, b in pairs], codes)
 
 
+def _is_word(text: str) -> bool:
+    return as_number(text) is None and text.lower() not in ("", "true", "false")
+
+
 def _labels(column: Any) -> Labels:
-    codes, found = column.factorize()
-    texts = [*(x.strip() for x in found), ""]  # A missing cell has the code -1, and so the last.
+    categories = column.dtype == "category"
+    codes, found = (
+        (column.array.codes, column.array.categories) if categories else column.factorize()
+    )
+    texts = [
+        *(x.rstrip("\0").strip() for x in found),
+        "",
+    ]  # A missing cell has the code -1, and so the last.
     distinct = {text: code for code, text in enumerate(dict.fromkeys(texts))}
-    return _used(list(distinct), np.array([distinct[text] for text in texts], np.int32)[codes])
+    return _used(list(distinct), np.array([distinct[text] for text in texts])[codes])
 
 
 def _used(texts: list[str], codes: np.ndarray) -> Labels:
     used = np.zeros(len(texts), bool)
     used[codes] = True
-    if not used[: used.sum()].all():
-        codes = (used.cumsum() - 1)[codes]
-    return Labels(list(itertools.compress(texts, used)), codes)
+    return Labels(list(itertools.compress(texts, used)), (used.cumsum() - 1)[codes])
 
 
 def _equal(labels: Labels, text: str) -> np.ndarray:

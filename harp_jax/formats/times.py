@@ -18,7 +18,8 @@ def read_times(texts: Sequence[str], place: Place) -> np.ndarray:
     """Numbers, or dates. Of 01/02/2005, the texts that read in only one way tell day from month."""
     if all(_NUMBER.fullmatch(text) for text in texts):
         return np.array([text.replace(",", ".") for text in texts], float)
-    readings = [_dates(texts, day_first) for day_first in (True, False)]
+    ways = (True, False) if any(map(_YEAR_LAST.fullmatch, texts)) else (True,)
+    readings = [_dates(texts, day_first) for day_first in ways]
     whole = [dates for dates in readings if not np.isnat(dates).any()]
     if not whole:
         index = max(int(np.isnat(dates).argmax()) for dates in readings)
@@ -41,7 +42,7 @@ def _dates(texts: Sequence[str], day_first: bool) -> np.ndarray:
     def year_first(text: str) -> str:
         if not (match := _YEAR_LAST.fullmatch(text)):
             # SNDlib's 20050131-2345 would pass for a day in some time zone.
-            return _COMPACT.sub("T", text) if re.search(r"\d", text) else ""
+            return _COMPACT.sub("T", text) if _NUMBER.search(text) else ""
         first, _, second, year, rest = match.groups()
         day, month = (first, second) if day_first else (second, first)
         year = year if len(year) == 4 else f"{19 if year > '69' else 20}{year}"

@@ -87,13 +87,13 @@ def solve_near(
     else:
         # The tighter the bound, the more of the gap is left to spend.
         start, enough = np.asarray(kept.shares), np.asarray(kept.value) / (1 + gap)
-        goal = Goal(min(max(gap / 25, 2e-5), gap / 2), hopeless_bound=enough)
+        goal = Goal(min(max(gap / 40, 2.5e-5), gap / 2), hopeless_bound=enough)
         solution = prove(LeastMlu, batch, goal, budget, (start, batch.no_prices))
         value, bound = np.asarray(solution.value), np.asarray(solution.bound)
-        limit, stays = np.maximum(value, bound * (1 + 0.95 * gap)), bound >= enough
+        limit, stays = np.maximum(value, bound * (1 + 0.97 * gap)), bound >= enough
     shares = start
     if not stays.all():
-        margin = each * np.clip(gap / 10, 2e-5, 1e-3)
+        margin = each * np.clip(gap / 50, 2e-5, 1e-3)
         limits = Preference(solution.shares, limit, margin, batch.no_prices, 0 * each)
         details = Previous(limits, *(np.repeat(x[None], len(each), 0) for x in (previous, totals)))
         goal = Goal(np.where(stays, np.inf, _MOVING_GAP), good_value=0.0)

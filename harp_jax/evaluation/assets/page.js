@@ -51,7 +51,7 @@ async function showView(index) {
 function drawMap(levels) {
   // A quiet network would be all one colour on a scale to 100%.
   const most = levels.reduce((a, b) => Math.max(a, b), 0);
-  const top = most > 0 && most < 0.5 ? most : 1;
+  const top = most > 0 && most < 0.15 ? most : 1;
   const steps = [0, 0.25, 0.5, 0.75, 0.95].map((x) => x * top);
   const keys = steps.map((x, i) => key(LOAD_COLOURS[i], `${i ? "≥ " : ""}${percent(+x.toPrecision(2))}`));
   byId("legend").replaceChildren(...keys, ...(levels.includes(-1) ? [key("#1c2430", "down, dashed")] : []));
