@@ -26,6 +26,7 @@ def define_flags(values: flags.FlagValues) -> None:
     for name, default in defaults.items():
         values.set_default(name, default)
     values["num_matrices"].help = "How many to make out of the first 36 of --demands."
+    values["checkpoint"].help = "The workdir of an earlier experiment, whose models to fine-tune."
     flags.DEFINE_list("models", ["flowattune", "teal"], "Which to train.", flag_values=values)
     flags.DEFINE_integer("seeds", 10, "Runs of each.", lower_bound=1, flag_values=values)
     flags.DEFINE_integer(
@@ -52,7 +53,10 @@ def run(values: flags.FlagValues) -> None:
     for name in values.models:
         for seed in range(values.seed, values.seed + values.seeds):
             config = experiment.config_of(values, name)
-            workdir, result = experiment.fit(values, f"{name}-{seed}", data, config, seed=seed)
+            start = values.checkpoint and Path(values.checkpoint, f"{name}-{seed}")
+            workdir, result = experiment.fit(
+                values, f"{name}-{seed}", data, config, seed=seed, checkpoint=start
+            )
             print(f"{name}, seed {seed}: validation {result.best_value:.3%}", flush=True)
             models |= {
                 f"{name} #{seed}": workdir,

@@ -57,6 +57,7 @@ def installed(repository, cache, tmp_path_factory):
 
 
 def route_polska(environment, folder):
+    environment = environment | {"XLA_FLAGS": ""}  # Compiled as it is for users.
     result = run("harp", "route", "--topology=sndlib/polska", env=environment, cwd=folder)
     assert re.search(r"MLU +0\.099", result.stdout)
     return result
