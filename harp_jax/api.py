@@ -8,7 +8,7 @@ from harp_jax.datasets.history import History, Period
 from harp_jax.datasets.recorded import Recorded
 from harp_jax.errors import InputError
 from harp_jax.evaluation.comparison import evaluate, evaluate_periods
-from harp_jax.evaluation.insights import ecmp_value, growth, upgrades
+from harp_jax.evaluation.insights import growth, under_ecmp, upgrades
 from harp_jax.evaluation.sweep import sweep_failures
 from harp_jax.evaluation.sweep_report import write_sweep
 from harp_jax.failures import capacities_after, failure_of, link_pairs, reconnected, single_failures
@@ -91,7 +91,6 @@ __all__ = [
     "changing_wan",
     "cost",
     "daily_series",
-    "ecmp_value",
     "evaluate",
     "evaluate_periods",
     "failure_of",
@@ -127,6 +126,7 @@ __all__ = [
     "sweep_failures",
     "train",
     "train_on",
+    "under_ecmp",
     "upgrades",
     "with_mixtures",
     "write_history",

@@ -16,7 +16,7 @@ from harp_jax.evaluation.plots import plot_cdf
 from harp_jax.evaluation.report import aligned, write_csv
 from launch import experiment
 
-_ORIGINALS = 36
+_ORIGINALS, _SAMPLES = 36, 8
 _BEFORE = ", before ADMM"
 
 
@@ -26,11 +26,17 @@ def define_flags(values: flags.FlagValues) -> None:
     for name, default in defaults.items():
         values.set_default(name, default)
     values["num_matrices"].help = "How many to make out of the first 36 of --demands."
-    values["checkpoint"].help = "The workdir of an earlier experiment, whose models to fine-tune."
     flags.DEFINE_list("models", ["flowattune", "teal"], "Which to train.", flag_values=values)
     flags.DEFINE_integer("seeds", 10, "Runs of each.", lower_bound=1, flag_values=values)
     flags.DEFINE_integer(
         "validation_matrices", None, "Use only so many.", lower_bound=1, flag_values=values
+    )
+    flags.DEFINE_integer(
+        "sample_pairs",
+        None,
+        "Train FlowAttune on one pair in so many, which is that much faster.",
+        lower_bound=1,
+        flag_values=values,
     )
     flags.DEFINE_bool(
         "test", True, "With --notest it only validates, to choose settings.", flag_values=values
@@ -46,17 +52,16 @@ def run(values: flags.FlagValues) -> None:
     series = harp.with_mixtures(np.resize(originals, (_ORIGINALS, *originals.shape[1:])), count)
     whole, held_out = [harp.Period.whole(given.tunnels, series)], -(-count * 15 // 100)
     train, validation = range(count - 2 * held_out), range(count - 2 * held_out, count - held_out)
-    data = harp.Recorded(
-        during(whole, train), during(whole, validation[: values.validation_matrices])
-    )
+    judges = during(whole, validation[: values.validation_matrices])
+    data = {name: during(whole, train) for name in values.models}
+    if values.sample_pairs and "flowattune" in data:
+        data["flowattune"] = _sampled(data["flowattune"][0], values.sample_pairs)
     models: dict[str, Path | None] = {}
-    for name in values.models:
+    for name, periods in data.items():
+        source = harp.Recorded(periods, judges)
         for seed in range(values.seed, values.seed + values.seeds):
             config = experiment.config_of(values, name)
-            start = values.checkpoint and Path(values.checkpoint, f"{name}-{seed}")
-            workdir, result = experiment.fit(
-                values, f"{name}-{seed}", data, config, seed=seed, checkpoint=start
-            )
+            workdir, result = experiment.fit(values, f"{name}-{seed}", source, config, seed=seed)
             print(f"{name}, seed {seed}: validation {result.best_value:.3%}", flush=True)
             models |= {
                 f"{name} #{seed}": workdir,
@@ -70,6 +75,18 @@ def run(values: flags.FlagValues) -> None:
         models["packaged harp"] = None
         comparison = experiment.compare(values, periods, models, solvers=["auto"], batched=False)
         _publish(values, name, comparison)
+
+
+def _sampled(period: harp.Period, parts: int) -> list[harp.Period]:
+    """Attention takes means, which a sample estimates. Teal's sums would shrink with it."""
+    tunnels, periods = period.tunnels, []
+    order = np.random.default_rng(0).permutation(tunnels.num_pairs)
+    for part in range(min(parts, _SAMPLES)):
+        rows = np.sort(order[part::parts])
+        own = {name: getattr(tunnels, name)[rows] for name in ("pairs", "starts", "hops")}
+        sample = dataclasses.replace(tunnels, **own)
+        periods.append(period._replace(tunnels=sample, capacities=period.capacities / parts))
+    return periods
 
 
 def _without_admm(workdir: Path) -> Path:

@@ -175,7 +175,7 @@ def test_an_upgrade_gains_what_its_price_says_and_growth_fills_a_link():
     more = NETWORK.capacities * (1 + 1e-4 * (np.arange(NETWORK.num_links) == link))
     assert 1 - optimum(TUNNELS, demands, "mlu", more) / 0.5 == pytest.approx(1e-4 * gain, rel=0.01)
     assert harp.growth(router, routing) == pytest.approx(2)
-    assert harp.ecmp_value(routing) == pytest.approx(
+    assert harp.under_ecmp(routing).value == pytest.approx(
         harp.Router(NETWORK, TUNNELS, "ecmp").route(demands).value
     )
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from collections import defaultdict
 from pathlib import Path
 
 import networkx as nx
@@ -280,7 +281,7 @@ def test_teals_and_dotes_matrices_go_by_node_number(file, protocol):
     files = [file(pickle.dumps(x, protocol), f"{number}.pkl") for number, x in enumerate(kinds)]
     for path in (*files, file(" ".join(map(str, matrix.ravel())), "a.hist")):
         assert harp.read_demands(path, network).tolist() == [[[0, 6, 7], [2, 0, 1], [5, 3, 0]]]
-    listed = [{(2, 1): [[np.int64(2), 0, 1]]}, {(2, 1): [[(2, 0), (0, 1)]]}]
+    listed = [{(2, 1): [[np.int64(2), 0, 1]]}, defaultdict(list, {(2, 1): [[(2, 0), (0, 1)]]})]
     for path in (*(pickle.dumps(x, protocol) for x in listed), "2 1:2-0-1\n"):
         name = "tunnels.txt" if isinstance(path, str) else "paths.pkl"
         assert harp.read_tunnels(file(path, name), network).paths("2", "1") == [["2", "0", "1"]]

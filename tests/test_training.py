@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import os
 import shutil
 import subprocess
@@ -218,3 +219,13 @@ def test_the_code_for_accelerators_gives_the_same_answers(trained, tmp_path, mon
         np.testing.assert_allclose(results(tmp_path / "gpu"), expected, 1e-3)
     finally:
         jax.clear_caches()
+
+
+def test_a_finished_run_frees_its_compiled_step(tmp_path):
+    """Each holds thousands of memory maps, and the process crashes when they run out."""
+    config, counts = harp.TrainConfig(harp.DoteConfig(window=0, hidden_layers=1), steps=1), []
+    for run in range(3):
+        harp.train(config, *task(), tmp_path / str(run))
+        gc.collect()
+        counts.append(len(jax.devices()[0].client.live_executables()))
+    assert counts[2] <= counts[1]

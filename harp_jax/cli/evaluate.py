@@ -59,8 +59,9 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    from harp_jax.cli import inputs as cli
+    from harp_jax.cli.inputs import input_files, read_inputs
     from harp_jax.cli.outputs import check_out, print_summary
+    from harp_jax.cli.routers import build_router, check_routing_flags
     from harp_jax.evaluation import report
     from harp_jax.evaluation.comparison import evaluate_periods
     from harp_jax.router import Router
@@ -70,14 +71,12 @@ def run(values: flags.FlagValues) -> None:
         for given in values.checkpoint
         for path in ([given] if Path(given).exists() else given.split(","))
     ]
-    cli.check_routing_flags(values, values.method)
+    check_routing_flags(values, values.method)
     alone = values.routing and not (values.method or checkpoints)
     contenders = {} if alone else _contenders(values.method, checkpoints, values.objective)
-    check_out(
-        values.out, [".csv", ".html"], cli.input_files(values, [*checkpoints, values.routing])
-    )
+    check_out(values.out, [".csv", ".html"], input_files(values, [*checkpoints, values.routing]))
     periods, lines, saved = [], [], None
-    for inputs in cli.read_inputs(values):
+    for inputs in read_inputs(values):
         saved = inputs.saved_routing(values.routing)
         split = values.split or ("test" if inputs.length >= LEAST_MATRICES and not saved else "all")
         if not (times := split_series(inputs.length)[split]):
@@ -91,7 +90,7 @@ def run(values: flags.FlagValues) -> None:
         lines.append(("Forecasts", f"methods see {values.predictor}, and are judged on the truth"))
 
     def routers_for(tunnels: Any) -> dict[str, Any]:
-        routers = {label: cli.build_router(values, tunnels, *x) for label, x in contenders.items()}
+        routers = {label: build_router(values, tunnels, *x) for label, x in contenders.items()}
         if saved is None:
             return routers
         return {"routing": Router.fixed(tunnels.network, saved, values.objective)} | routers

@@ -1,12 +1,9 @@
 """Rank what each failure would do to the network."""
 
-import collections
-
 from absl import flags
 
-from harp_jax import options
 from harp_jax.cli.shared_flags import define_input_flags, define_method_flags
-from harp_jax.errors import InputError, counted
+from harp_jax.errors import InputError
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -32,60 +29,40 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    from harp_jax.cli import inputs as cli
+    from harp_jax.cli.inputs import input_files, read_inputs
     from harp_jax.cli.outputs import check_out, print_summary
-    from harp_jax.cli.summary import describe_value, format_value
+    from harp_jax.cli.routers import build_router, check_routing_flags
+    from harp_jax.cli.summary import describe_sweep
     from harp_jax.evaluation import sweep_report
     from harp_jax.evaluation.sweep import sweep_failures
     from harp_jax.failures import link_pairs, single_failures
     from harp_jax.formats.risk_groups import read_risk_groups
     from harp_jax.router import Router
 
-    cli.check_routing_flags(values, [values.method or "auto"])
+    check_routing_flags(values, [values.method or "auto"])
     others = [values.checkpoint, values.routing, values.risk_groups]
-    check_out(values.out, sweep_report.SUFFIXES, cli.input_files(values, others))
-    (inputs,) = cli.read_inputs(values)
+    check_out(values.out, sweep_report.SUFFIXES, input_files(values, others))
+    (inputs,) = read_inputs(values)
     network = inputs.network
     failures = single_failures(network)
     failures += read_risk_groups(values.risk_groups, network) if values.risk_groups else []
     failures += link_pairs(network) if values.link_pairs else []
     saved = inputs.saved_routing(values.routing)
     moment = inputs.moment()
-    router = cli.build_router(
+    router = build_router(
         values, moment.period.tunnels, values.method, values.checkpoint, head_start=False
     )
     if router.memory:
         raise InputError("this model routes from earlier matrices; choose another method")
     now = router if saved is None else Router.fixed(network, saved, values.objective)
     routing = now.route(moment.matrix, capacities=moment.capacities)
-    if values.prefer == "short" and router.method in options.REFINERS and not values.slots:
-        values["prefer"].value = "none"  # Shorter paths would change no value beyond the gap.
-    again = cli.build_router(
-        values, inputs.intact_tunnels(), values.method, values.checkpoint, head_start=False
-    )
+    # Shorter paths would change no value beyond the gap.
+    quick = {"head_start": False} | ({} if values.slots else {"prefer": "none"})
+    again = build_router(values, inputs.intact_tunnels(), values.method, values.checkpoint, **quick)
     rule = None if values.tunnels else values.tunnel_rule
     outcomes = sweep_failures(again, routing, failures, rule=rule, progress=True)
-    kinds = collections.Counter(failure.kind for failure in failures)
-    cut = sum(x.rerouted.unrouted > routing.unrouted + 1e-12 for x in outcomes)
-    lines = [
-        *inputs.describe([moment.period]),
-        ("Demand", moment.description),
-        *describe_value(routing),
-    ]
-    lines.append(("Tried", ", ".join(counted(count, kind) for kind, count in kinds.items())))
-    lines.append(("Cut off demand", f"{cut:,} of them, even once routed again"))
-    sign = 1 if values.objective == "mlu" else -1
-    # Nodes fill the top of the ranking, as each cuts off its own demand.
-    links = (x for x in outcomes if x.failure.kind == "link")
-    worst = max(links, key=lambda x: sign * x.after.value)
-    after, rerouted = (
-        format_value(values.objective, x.value) for x in (worst.after, worst.rerouted)
-    )
-    lines.append(
-        ("Worst link loss", f"{worst.failure.name}: {after} right after, {rerouted} routed again")
-    )
-    if stopped := sum("limit" in x.status for x in outcomes):
-        lines.append(("Not proven", f"{stopped:,} stopped by a limit"))
+    lines = [*inputs.describe([moment.period]), ("Demand", moment.description)]
+    lines += describe_sweep(routing, outcomes)
     if values.out is not None:
         sweep_report.write_sweep(values.out, routing, outcomes, f"Failures of {inputs.name}", lines)
         lines.append(("Written to", values.out))

@@ -1,10 +1,10 @@
-"""Turns the shared flags into networks, tunnels, demands and routers."""
+"""Turns the shared flags into networks with their tunnels and demands."""
 
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from absl import flags
@@ -22,13 +22,11 @@ from harp_jax.formats.kinds import kind_of
 from harp_jax.formats.saved_routing import read_routing
 from harp_jax.formats.topology import read_network
 from harp_jax.formats.tunnel_list import read_tunnels
-from harp_jax.models.registry import method_names
 from harp_jax.network import LARGEST
-from harp_jax.options import check_choice, check_limits, check_objective
+from harp_jax.options import check_objective
 from harp_jax.plans import Plan, onto_network
 from harp_jax.router import Router
 from harp_jax.traffic.predictors import LONGEST_MEMORY, forecast
-from harp_jax.tunnels.packing import Packed
 from harp_jax.tunnels.paths import Tunnels
 from harp_jax.tunnels.search import find_tunnels
 from harp_jax.units import read_unit
@@ -237,37 +235,6 @@ def input_files(
     for name, demands in _named(values):
         yield name
         yield from [] if demands is None or demands in GENERATED else demand_files(demands)
-
-
-def check_routing_flags(values: flags.FlagValues, methods: Sequence[str]) -> None:
-    for method in methods:
-        check_choice("method", method, method_names())
-    check_limits(values.gap, values.max_iterations, values.time_limit, values.slots)
-    if values.slots and set(methods) == {"ecmp"}:
-        raise InputError("ecmp splits equally, and takes no weights; leave --slots out")
-
-
-def build_router(
-    values: flags.FlagValues,
-    tunnels: Tunnels | Packed,
-    method: str | None,
-    checkpoint: Any,
-    **options: Any,
-) -> Router:
-    return Router(
-        tunnels.network,
-        tunnels,
-        method,
-        values.objective,
-        values.gap,
-        values.prefer,
-        checkpoint,
-        None if method == "ecmp" else values.slots,
-        max_iterations=values.max_iterations,
-        time_limit=values.time_limit,
-        forecasts=values.predictor is not None,
-        **options,
-    )
 
 
 def _named(values: flags.FlagValues) -> list[tuple[str, str | None]]:

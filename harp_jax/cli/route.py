@@ -28,31 +28,30 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    from harp_jax.cli import inputs as cli
+    from harp_jax.cli.inputs import input_files, read_inputs
     from harp_jax.cli.outputs import check_out, print_summary
+    from harp_jax.cli.routers import build_router, check_routing_flags
     from harp_jax.cli.summary import describe_routing, routing_tables
-    from harp_jax.evaluation.insights import ecmp_value, growth
+    from harp_jax.evaluation.insights import growth, under_ecmp
     from harp_jax.evaluation.page import View, write_page
     from harp_jax.formats.routing_file import SUFFIXES, write_routing
 
-    cli.check_routing_flags(values, [values.method or "auto"])
+    check_routing_flags(values, [values.method or "auto"])
     # --previous is not among these, as a new routing may take the place of the one that it follows.
-    check_out(values.out, [*SUFFIXES, ".html"], cli.input_files(values, [values.checkpoint]))
-    (inputs,) = cli.read_inputs(values)
+    check_out(values.out, [*SUFFIXES, ".html"], input_files(values, [values.checkpoint]))
+    (inputs,) = read_inputs(values)
     previous = inputs.saved_routing(values.previous)
     moment = inputs.moment()
     tunnels = moment.period.tunnels
     head_start = None if tunnels.hops.size >= _LEAST_FOR_HEAD_START else False
-    router = cli.build_router(
-        values, tunnels, values.method, values.checkpoint, head_start=head_start
-    )
+    router = build_router(values, tunnels, values.method, values.checkpoint, head_start=head_start)
     routing = router.route(
         moment.matrix,
         capacities=moment.capacities,
         previous=previous,
         history=moment.history(router.memory),
     )
-    ecmp, room = ecmp_value(routing, tunnels.metric), growth(router, routing)
+    ecmp, room = under_ecmp(routing, tunnels.metric), growth(router, routing)
     lines = [*inputs.describe([moment.period]), ("Demand", moment.description)]
     lines += describe_routing(routing, ecmp, room)
     if values.out is not None:
@@ -63,7 +62,7 @@ def run(values: flags.FlagValues) -> None:
             notes = {
                 "snapshot": inputs.snapshot,
                 "scale": inputs.scale,
-                "ecmp": ecmp,
+                "ecmp": ecmp.value,
                 "growth": room,
             }
             named = {"predictor": values.predictor, "unit": inputs.unit_name}

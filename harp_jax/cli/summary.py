@@ -1,9 +1,15 @@
-"""A routing in words and tables, for the terminal and for a page."""
+"""Routings and sweeps in words and tables, for the terminal and for a page."""
+
+import collections
+import math
+from collections.abc import Sequence
 
 from harp_jax.cli.outputs import Lines
 from harp_jax.errors import counted
 from harp_jax.evaluation.insights import upgrades
 from harp_jax.evaluation.page import Table
+from harp_jax.evaluation.sweep import Effect, Outcome
+from harp_jax.objectives import BY_NAME
 from harp_jax.options import VALUE_NAMES
 from harp_jax.routing import Routing
 
@@ -11,22 +17,22 @@ _SHOWN = 5
 _LARGEST_LISTED = 2_000
 
 
-def format_value(objective: str, value: float) -> str:
+def _format_value(objective: str, value: float) -> str:
     return f"{value:.6g}" if objective == "mlu" else f"{value:.3%}"
 
 
-def describe_value(routing: Routing) -> Lines:
+def _describe_value(routing: Routing) -> Lines:
     stranded = counted(int(((routing.demands > 0) & ~routing.routable).sum()), "pair")
     unrouted = f"{100 * routing.unrouted:.3g}% of demand, from {stranded} with no live tunnel"
     return [
         ("Method", routing.method + _how_it_ended(routing)),
-        (VALUE_NAMES[routing.objective], format_value(routing.objective, routing.value)),
+        (VALUE_NAMES[routing.objective], _format_value(routing.objective, routing.value)),
         ("Unrouted", unrouted if routing.unrouted else "none"),
     ]
 
 
-def describe_routing(routing: Routing, ecmp: float, growth: float | None) -> Lines:
-    method, value, unrouted = describe_value(routing)
+def describe_routing(routing: Routing, ecmp: Effect, growth: float | None) -> Lines:
+    method, value, unrouted = _describe_value(routing)
     lines = [method, value, ("Proof", _proof(routing)), unrouted]
     if routing.moved is not None:
         amount = routing.moved * routing.demands.sum()
@@ -47,6 +53,23 @@ def describe_routing(routing: Routing, ecmp: float, growth: float | None) -> Lin
     effect = "off the MLU" if routing.objective == "mlu" else "more traffic"
     best = [f"{name(x.link)}: up to {x.gain:.2g}% {effect} for 1% more" for x in upgrades(routing)]
     return lines + _listed("Best upgrades", best[:_SHOWN])
+
+
+def describe_sweep(routing: Routing, outcomes: Sequence[Outcome]) -> Lines:
+    kinds = collections.Counter(sorted(x.failure.kind for x in outcomes))
+    cut = sum(x.rerouted.unrouted > routing.unrouted + 1e-12 for x in outcomes)
+    # Nodes fill the top of the ranking, as each cuts off its own demand.
+    links, sign = (x for x in outcomes if x.failure.kind == "link"), BY_NAME[routing.objective].sign
+    worst = max(links, key=lambda x: sign * x.after.value)
+    after, rerouted = (_effect(routing.objective, x) for x in (worst.after, worst.rerouted))
+    stopped = sum("limit" in x.status for x in outcomes)
+    return [
+        *_describe_value(routing),
+        ("Tried", ", ".join(counted(count, kind) for kind, count in kinds.items())),
+        ("Cut off demand", f"{cut:,} of them, even once routed again"),
+        ("Worst link loss", f"{worst.failure.name}: {after} right after, {rerouted} routed again"),
+        *([("Not proven", f"{stopped:,} stopped by a limit")] if stopped else []),
+    ]
 
 
 def routing_tables(routing: Routing) -> list[Table]:
@@ -88,17 +111,22 @@ def _how_it_ended(routing: Routing) -> str:
 def _proof(routing: Routing) -> str:
     side, gap = "below" if routing.objective == "mlu" else "above", routing.gap
     paths = "its shortest paths" if routing.method == "ecmp" else "these tunnels"
-    proof = f"no routing over {paths} is {side} {format_value(routing.objective, routing.bound)}"
+    proof = f"no routing over {paths} is {side} {_format_value(routing.objective, routing.bound)}"
     if gap is None:
         return proof
     return f"{proof}: a gap of {gap:.0%}" if gap > 0.1 else f"{proof}: a gap of {100 * gap:.2g}%"
 
 
-def _beside_ecmp(routing: Routing, ecmp: float) -> str:
-    text = format_value(routing.objective, ecmp)
-    if not ecmp or abs(change := routing.value / ecmp - 1) < 5e-4:
+def _beside_ecmp(routing: Routing, ecmp: Effect) -> str:
+    text, alike = _effect(routing.objective, ecmp), math.isclose(ecmp.unrouted, routing.unrouted)
+    if not (ecmp.value and alike) or abs(change := routing.value / ecmp.value - 1) < 5e-4:
         return text
     return f"{text}; this routing's is {abs(change):.1%} {'higher' if change > 0 else 'lower'}"
+
+
+def _effect(objective: str, effect: Effect) -> str:
+    unrouted = f" ({100 * effect.unrouted:.3g}% unrouted)" if effect.unrouted else ""
+    return _format_value(objective, effect.value) + unrouted
 
 
 def _listed(label: str, texts: list[str]) -> Lines:

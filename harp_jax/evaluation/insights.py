@@ -1,9 +1,11 @@
 """What an engineer asks of a routing: what it gains, how much room it has, and what to upgrade."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
+from harp_jax.evaluation.sweep import Effect
 from harp_jax.objectives import BY_NAME
 from harp_jax.router import Router
 from harp_jax.routing import Routing
@@ -18,11 +20,12 @@ class Upgrade(NamedTuple):
     gain: float  # The most by which the optimum improves, in parts of itself for each part added.
 
 
-def ecmp_value(routing: Routing, metric: str = "hops") -> float:
-    """The value of the routers' own default, on the same matrix and capacities."""
+def under_ecmp(routing: Routing, metric: str = "hops") -> Effect:
+    """What the routers' own default does with the same matrix and capacities."""
     network, capacities, objective = routing.network, routing.capacities, BY_NAME[routing.objective]
     hops = ecmp.next_hops(network, capacities, metric)
-    return ecmp.route_unlisted(network, hops, objective, capacities, routing.demands).value
+    flow = ecmp.route_unlisted(network, hops, objective, capacities, routing.demands)
+    return Effect(flow.value, dataclasses.replace(routing, routable=flow.routable).unrouted)
 
 
 def growth(router: Router, routing: Routing) -> float | None:

@@ -53,12 +53,15 @@ _ALLOWED: dict[str, Any] = {
     ).reshape(shape, order=order),
     "_codecs.encode": lambda text, _: text,
     "collections.OrderedDict": lambda: {},
+    "collections.defaultdict": lambda *_: {},
+    "builtins.list": lambda: [],
 }
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        allowed = _ALLOWED.get(f"{module.replace('._core', '.core')}.{name}")
+        home = module.replace("._core", ".core").replace("__builtin__", "builtins")
+        allowed = _ALLOWED.get(f"{home}.{name}")
         if allowed is None:
             raise InputError(
                 f"it asks for {module}.{name}, which could run code; "

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from harp_jax.compilation import COMPILER_OPTIONS, batch_size, on_cpu, outer_jit
+from harp_jax.compilation import batch_size, on_cpu, outer_jit
 from harp_jax.datasets.source import Examples
 from harp_jax.models.base import ModelConfig
 from harp_jax.problem import Problem
@@ -33,7 +33,7 @@ class Trainer:
         bucket: Sequence[Packed],
         devices: Sequence[Any] | None = None,
     ) -> None:
-        self._config, self._optimizer = config, optimizer
+        self._config = config
         self._devices = devices or jax.local_devices()
         together = max(batch_size(bucket[0].table.hops.size) // (1 if on_cpu() else 4), 1)
         self._together = together if config.batches_well or not on_cpu() else 1
@@ -42,44 +42,39 @@ class Trainer:
         networks = [(x.table, config.layout(x.tunnels, x.sizes)) for x in bucket]
         stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *networks)
         self._networks = jax.device_put(stacked, self._everywhere)
-        self._compiled: Callable[..., TrainState] | None = None
+        update = functools.partial(_update, config, optimizer)
+        axes: Any = {"in_axes": (None, None, None, 0), "out_axes": None}
+        # `pmap` alone never frees what it compiles, and a search over some dozens of runs would
+        # use up the process's memory maps.
+        self._step = outer_jit(jax.pmap(update, _AXIS, devices=self._devices, **axes))
 
     def update(self, state: TrainState, examples: Examples) -> TrainState:
         """Takes one step. Every call needs examples of the same shape, and the first compiles."""
-        state = jax.device_put(state, self._everywhere)
         if examples.seeds is None:
             examples = examples._replace(seeds=np.zeros(examples.seen.shape[:2], np.uint32))
-        size = np.float32(np.prod(examples.seen.shape[:2]))
-        arguments = (
-            state,
-            self._networks,
-            size,
-            _spread(examples, len(self._devices), self._together),
-        )
-        if self._compiled is None:
-            mapped = jax.pmap(
-                self._update,
-                _AXIS,
-                in_axes=(None, None, None, 0),
-                out_axes=None,
-                devices=self._devices,
-            )
-            self._compiled = mapped.lower(*arguments).compile(COMPILER_OPTIONS)
-        return self._compiled(*arguments)
+        state, size = jax.device_put(state, self._everywhere), np.prod(examples.seen.shape[:2])
+        spread = _spread(examples, len(self._devices), self._together)
+        return self._step(state, self._networks, np.float32(size), spread)
 
     def scores(self, params: Any, examples: Examples) -> np.ndarray:
         """[networks, matrices] The objective's loss on each."""
         params = jax.device_put(params, self._everywhere)
         return np.asarray(_scores(self._config, self._together, params, self._networks, examples))
 
-    def _update(
-        self, state: TrainState, networks: Any, size: jax.Array, examples: Examples
-    ) -> TrainState:
-        of_network = functools.partial(_gradient, self._config, state.params, networks)
-        total = jax.lax.psum(_summed(functools.partial(_in_chunk, of_network), examples), _AXIS)
-        gradient = jax.tree.map(lambda x: x / size, total)
-        updates, optimizer_state = self._optimizer.update(gradient, state.optimizer, state.params)
-        return TrainState(optax.apply_updates(state.params, updates), optimizer_state)
+
+def _update(
+    config: ModelConfig,
+    optimizer: optax.GradientTransformation,
+    state: TrainState,
+    networks: Any,
+    size: jax.Array,
+    examples: Examples,
+) -> TrainState:
+    of_network = functools.partial(_gradient, config, state.params, networks)
+    total = jax.lax.psum(_summed(functools.partial(_in_chunk, of_network), examples), _AXIS)
+    gradient = jax.tree.map(lambda x: x / size, total)
+    updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
+    return TrainState(optax.apply_updates(state.params, updates), optimizer_state)
 
 
 def _spread(examples: Examples, devices: int, together: int) -> Examples:
