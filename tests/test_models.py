@@ -18,7 +18,7 @@ from harp_jax.training import loop
 
 INPUTS = ["--topology=net.json", "--demands=demands.npz", "--k=3"]
 RUNS = {
-    "attune": "--model=flowattune --objective=max_flow --layers=2 --steps=150",
+    "attune": "--model=flowattune --objective=max_flow --layers=2 --headroom --steps=150",
     "coma": "--model=teal --learning=coma --layers=2 --steps=400 --learning_rate=0.02",
     "dote": "--model=dote --window=3 --hidden_layers=1 --steps=400 --learning_rate=0.003",
 }
@@ -79,7 +79,7 @@ def test_each_way_of_training_nears_the_optimum(name, within):
 @pytest.mark.parametrize(
     "config",
     [
-        harp.FlowAttuneConfig("mlu", layers=1, heads=2, self_loops=False),
+        harp.FlowAttuneConfig("mlu", layers=1, heads=2, self_loops=False, headroom=True),
         harp.TealConfig("max_flow", layers=2),
         harp.DoteConfig("max_flow", window=0),
     ],

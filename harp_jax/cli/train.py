@@ -30,6 +30,10 @@ _CHOICES = {
     "learning": (options.LEARNING_RULES, "flowattune and teal. Default: direct."),
     "activation": (options.ACTIVATIONS, "flowattune: what follows attention. Default: elu."),
 }
+_SWITCHES = {
+    "self_loops": "flowattune: whether a node attends to itself too. Default: yes.",
+    "headroom": "flowattune and teal: links start as their spare capacity, not their capacity.",
+}
 _TRAINING = {
     "steps": "Optimizer updates. Default: the model's own.",
     "epochs": "In place of --steps: at most so many, with early stopping. Default for COMA: 1000.",
@@ -85,12 +89,8 @@ def define_flags(values: flags.FlagValues, preset: str | None = None) -> None:
         flags.DEFINE_integer(name, None, description, flag_values=values)
     for name, (choices, description) in _CHOICES.items():
         flags.DEFINE_enum(name, None, choices, description, flag_values=values)
-    flags.DEFINE_bool(
-        "self_loops",
-        None,
-        "flowattune: whether a node attends to itself too. Default: yes.",
-        flag_values=values,
-    )
+    for name, description in _SWITCHES.items():
+        flags.DEFINE_bool(name, None, description, flag_values=values)
     flags.DEFINE_list(
         "without",
         None,
@@ -158,7 +158,7 @@ def build_config(values: flags.FlagValues) -> "TrainConfig":
 
 
 def model_settings(values: flags.FlagValues) -> dict[str, Any]:
-    given = {name: values[name].value for name in (*_SIZES, *_CHOICES, "self_loops", "without")}
+    given = {name: values[name].value for name in (*_SIZES, *_CHOICES, *_SWITCHES, "without")}
     return {name: value for name, value in given.items() if value is not None}
 
 

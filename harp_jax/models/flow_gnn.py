@@ -44,6 +44,8 @@ class FlowGnnConfig(ModelConfig):
         learning: `direct` follows the objective's own gradient; `coma` is the published rule.
         samples: How many alternatives COMA weighs each action against.
         admm_steps: Under `max_flow`. By default 2 below 100 nodes, and else 5.
+        headroom: Not in the papers: a link starts as how far its capacity is above the load that
+            first tunnels would put on it. A mean over its tunnels cannot tell that.
         k: Tunnels for each pair. Training fills it in.
     """
 
@@ -51,6 +53,7 @@ class FlowGnnConfig(ModelConfig):
     learning: str = "direct"
     samples: int = 5
     admm_steps: int | None = None
+    headroom: bool = False
     k: int | None = None
 
     least_sizes: ClassVar = {"layers": 1, "samples": 1, "admm_steps": 0}
@@ -136,10 +139,12 @@ class FlowGnnConfig(ModelConfig):
         if BY_NAME[self.objective].may_drop_demand:
             hops = jnp.where(problem.live, problem.table.hops, 2**20).min(0)
             level *= ratio((problem.demands * hops).sum(), problem.capacities.sum())
-        scaled = problem.replace(
-            capacities=ratio(problem.capacities, _mean(problem.capacities)),
-            demands=problem.demands * level,
-        )
+        links = ratio(problem.capacities, _mean(problem.capacities))
+        if self.headroom:
+            load = problem.utilization(problem.live & (problem.live.cumsum(0) == 1))
+            load = load if BY_NAME[self.objective].may_drop_demand else ratio(2 * load, load.max())
+            links = 4 * (1 - load) / (1 + load)
+        scaled = problem.replace(capacities=links, demands=problem.demands * level)
         return FlowGnn(self).apply(params, scaled, crossings)
 
 
