@@ -1,20 +1,21 @@
 """An engineer's jobs: a failure sweep, integer weights, staying near a routing, and a large CSV."""
 
-from __future__ import annotations  # A peer's process imports this file, and must not load JAX.
-
 import statistics
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from absl import app, flags
 
 import harp_jax as harp
-from benchmarks import instances, measure, solvers
+from benchmarks import instances, lp_peers, measure, solvers
+from harp_jax.plans import onto_tunnels
+from harp_jax.solvers.lp import build_program, least_moved
 
 _JOBS = flags.DEFINE_list("jobs", "sweep,slots,previous,csv", "Which to run.")
-_SAMPLE = flags.DEFINE_integer("sample", 5, "The failures that HiGHS is timed on.")
+_SAMPLE = flags.DEFINE_integer("sample", 3, "The failures that HiGHS is timed on.")
 _MATRICES = 200
 
 
@@ -25,7 +26,7 @@ def sweep(data: str) -> None:
     measure.print_header(
         "K", "Rule", "First, s", "Again, s", "HiGHS on each, s", "Ratio", "Most apart"
     )
-    for k, rule in [(8, "resilient"), (4, "resilient"), (4, "shortest")]:
+    for k, rule in [(8, "resilient"), (4, "shortest")]:
         tunnels = harp.find_tunnels(network, k, rule)
         router = harp.Router(network, tunnels, prefer="none", head_start=False)
         routing = router.route(matrix)
@@ -36,11 +37,16 @@ def sweep(data: str) -> None:
         ours, seconds, apart = {x.failure.name: x.rerouted.value for x in outcomes}, [], []
         for failure in (links[index] for index in sample):
             capacities = failure.strike(network.capacities)
-            exact = harp.Router(network, harp.reconnected(tunnels, capacities, rule), "highs")
-            answer = exact.route(matrix, capacities=capacities)
-            peers = solvers.time_peers(answer, ["HiGHS IPM", "HiGHS simplex"], 600)[1]
-            seconds.append(min(x for x, _ in peers.values() if isinstance(x, float)))
-            apart.append(abs(ours[failure.name] / answer.value - 1))
+            renewed = harp.reconnected(tunnels, capacities, rule)
+            program = build_program(renewed, harp.MLU, capacities, renewed.demands(matrix))
+            solve = lp_peers.PEERS["HiGHS IPM"](solvers.standard_form(program, "mlu"))
+            seconds.append(measure.timed(lambda: solve(1e-3))[1])
+            splits = np.zeros(renewed.hops.shape)
+            splits[program.chosen] = solve(1e-7)[0][:-1]
+            exact = harp.Router.fixed(network, harp.Plan(renewed, splits))
+            apart.append(
+                abs(ours[failure.name] / exact.route(matrix, capacities=capacities).value - 1)
+            )
         theirs = len(links) * statistics.mean(seconds)
         measure.print_row([k, rule, cold, warm, theirs, theirs / warm, max(apart)])
 
@@ -78,9 +84,6 @@ def slots(data: str) -> None:
 
 def previous(data: str) -> None:
     """The LP may use the whole gap above the true optimum, which we must also prove."""
-    from harp_jax.plans import onto_tunnels
-    from harp_jax.solvers import lp
-
     measure.print_header(
         "Network", "Case", "Moved", "Without", "Over the LP: median", "p90", "Worst", "ms"
     )
@@ -102,8 +105,8 @@ def previous(data: str) -> None:
                     lambda: router.route(matrix, capacities=left, previous=before)
                 )
                 limits = 1.001 * exact.route(matrix, capacities=left).value * left
-                program = lp.build_program(tunnels, harp.MAX_FLOW, limits, tunnels.demands(matrix))
-                best = lp.least_moved(program, near.splits, before.splits)
+                program = build_program(tunnels, harp.MAX_FLOW, limits, tunnels.demands(matrix))
+                best = least_moved(program, near.splits, before.splits)
                 moved, afresh = (
                     onto_tunnels(before, tunnels).moved,
                     router.route(matrix, capacities=left),
@@ -118,8 +121,6 @@ def previous(data: str) -> None:
 
 
 def csv(data: str) -> None:
-    import pandas as pd
-
     network = harp.read_network(Path(data, "geant", "topology.json"))
     pairs = [(a, b) for a in network.nodes for b in network.nodes if a != b]
     times = pd.date_range("2025-01-01", periods=-(-(10**6) // len(pairs)), freq="15min")

@@ -170,10 +170,11 @@ class Router:
         series: ArrayLike,
         *,
         capacities: ArrayLike | None = None,
+        start: Routing | None = None,
         history: ArrayLike | None = None,
     ) -> Iterator[Routing]:
         """Like `route` on a stack, but holds only one batch in memory."""
-        return self._route(self.network.checked_series(series), capacities, history)
+        return self._route(self.network.checked_series(series), capacities, history, start)
 
     def replay(self, routing: Routing, demands: ArrayLike) -> Routing:
         """What one of this router's routings does to another matrix, such as the one forecast.

@@ -134,11 +134,20 @@ def test_matrices_follow_their_times_in_any_spelling(file, network, times):
 
 
 def test_names_that_all_look_like_numbers_stay_as_written(file):
-    network = harp.read_network(file("1,2,Mbps\n007,7,1\n7,1.50,1\n"))
+    network = harp.read_network(file("a,b,Mbps\n007,7,1\n7,1.50,1\n"))
     assert network.nodes == ("007", "7", "1.50")
     rows = "from,to,Mbps\n" + "007,1.50,1\n" * 300_000
     assert harp.read_demands(file(rows), network)[0, 0, 2] == 300_000
+    network = harp.read_network(file("a,b,Mbps\n007,7,1\n7,x,1\n"))
+    rows = "from,to,Mbps\nx,7,1\n" + "007,7,1\n" * 600_000
+    assert harp.read_demands(file(rows), network)[0, :, 1].tolist() == [600_000, 0, 1]
     assert harp.read_demands(file(",007,7\n007,0,7\n7,7,0\n"), network).sum() == 14
+
+
+@pytest.mark.parametrize("first", ["a,b,10", "1,2,10G", "node1,node2,10", "a,b"])
+def test_a_first_link_is_never_taken_for_the_header(file, first):
+    with pytest.raises(harp.InputError, match="no row is a header"):
+        harp.read_network(file(f"{first}\nc,d\n"), default_capacity=1)
 
 
 def test_a_date_and_a_time_in_two_columns_are_one_time(file, network):

@@ -58,7 +58,14 @@ def run(values: flags.FlagValues) -> None:
     routing = now.route(moment.matrix, capacities=moment.capacities)
     # Shorter paths would change no value beyond the gap.
     quick = {"head_start": False} | ({} if values.slots else {"prefer": "none"})
-    again = build_router(values, inputs.intact_tunnels(), values.method, values.checkpoint, **quick)
+    intact = inputs.intact_tunnels()
+    again = build_router(
+        values,
+        router.packed if router.tunnels is intact else intact,
+        values.method,
+        values.checkpoint,
+        **quick,
+    )
     rule = None if values.tunnels else values.tunnel_rule
     outcomes = sweep_failures(again, routing, failures, rule=rule, progress=True)
     lines = [*inputs.describe([moment.period]), ("Demand", moment.description)]

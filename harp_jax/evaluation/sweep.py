@@ -109,6 +109,7 @@ def _routed_again(
             waiting.clear()
     if unchanged:
         series = np.broadcast_to(matrix, (len(unchanged), *matrix.shape))
-        yield from zip(
-            unchanged, router.route_each(series, capacities=capacities[unchanged]), strict=True
-        )
+        # Many failures leave the bottleneck where it is, and then these prices prove it at once.
+        start = routing if routing.tunnels is own and routing.status == "proven" else None
+        routings = router.route_each(series, capacities=capacities[unchanged], start=start)
+        yield from zip(unchanged, routings, strict=True)

@@ -103,4 +103,4 @@ def _times(sheet: Sheet, columns: list[int]) -> tuple[np.ndarray | None, np.ndar
     labels = functools.reduce(joined, map(sheet.labels, columns))
     times = read_times(labels.texts, sheet.place_of(labels, columns[0]))
     times, moments = np.unique(times, return_inverse=True)
-    return times, moments[labels.codes]
+    return times, moments.astype(np.int32)[labels.codes]

@@ -8,17 +8,19 @@ from harp_jax.errors import InputError
 from harp_jax.files import PathLike
 from harp_jax.formats import headers
 from harp_jax.formats.listing import Listing, both_ways
+from harp_jax.formats.numbers import decimal_marks
 from harp_jax.formats.sheet import Sheet
 from harp_jax.network import ListedLink, folded
 from harp_jax.units import Unit
 
+_ENDS = headers.LINK_SOURCE, headers.LINK_TARGET
+
 
 def list_csv_links(path: PathLike, unit: Unit | None) -> Listing:
     """A link runs both ways unless its reverse is listed too. Other numbers become attributes."""
-    ends = headers.LINK_SOURCE, headers.LINK_TARGET
-    sheet = Sheet(path, lambda row: headers.has_columns(row, *ends), "source,target,capacity")
+    sheet = Sheet(path, _is_header, "source,target,capacity")
     sheet.load()
-    roles = [headers.column_of(sheet.header, x) for x in (*ends, headers.CAPACITY, headers.UNIT)]
+    roles = [headers.column_of(sheet.header, x) for x in (*_ENDS, headers.CAPACITY, headers.UNIT)]
     source, target, capacity, units = roles
     assert source is not None and target is not None
     sheet.check_no_stray_cells([source, target])
@@ -42,6 +44,12 @@ def list_csv_links(path: PathLike, unit: Unit | None) -> Listing:
     ]
     notes = [f"ignored column '{name}'" for name in ignored]
     return Listing(_nodes(sheet, pairs), both_ways(links, unless_listed=True), unit, notes=notes)
+
+
+def _is_header(row: list[str]) -> bool:
+    """A first link such as `a,b,10` or `node1,node2,1G` must not pass for a missing header."""
+    named = headers.has_columns(row, headers.CAPACITY) or all(len(cell) != 1 for cell in row)
+    return named and headers.has_columns(row, *_ENDS) and not any(map(decimal_marks, row))
 
 
 def _nodes(sheet: Sheet, pairs: list[tuple[str, ...]]) -> list[str]:

@@ -39,13 +39,14 @@ class Sheet:
         with decoding():
             text = io.TextIOWrapper(io.BytesIO(self._bytes), "utf-8-sig", newline="")
             lines = list(itertools.islice(text, _HEAD_ROWS))
-        for self._separator in _SEPARATORS:
+        for separator in _SEPARATORS:
+            self._separator = separator
             rows = self._cells(lines)
-            if found := [index for index, row in enumerate(rows) if is_header(row)][:1]:
-                self._skipped, self._head = found[0] + 1, rows[found[0] + 1 :]
-                width = max(map(len, rows[found[0] :]))
-                self.header = rows[found[0]] + [""] * (width - len(rows[found[0]]))
-                return
+            for number, row in enumerate(rows, start=1):
+                if is_header(row):
+                    self._skipped, self._head = number, rows[number:]
+                    self.header = row + [""] * (max(map(len, [row, *self._head])) - len(row))
+                    return
         cause = "no row is a header" if "".join(lines).strip() else "the file is empty"
         raise InputError(f"{cause}; begin the table with a row such as {wanted}")
 
@@ -98,6 +99,16 @@ class Sheet:
         codes = np.stack([x.codes + start for x, start in zip(cells, starts, strict=False)], axis=1)
         return Rates(values[codes], unit)
 
+    def check_no_stray_cells(self, used: Sequence[int]) -> None:
+        """A cell past the header's last is often the far half of a number such as 1,5."""
+        named = max(*used, *(column for column, name in enumerate(self.header) if name))
+        for column in range(named + 1, len(self.header)):
+            if not (empty := _equal(self._columns[column], "")).all():
+                raise InputError(
+                    f"{self.place(int(empty.argmin()))} has more cells than the header; "
+                    "name every column, and quote a cell that holds the separator"
+                )
+
     def _cells(self, lines: list[str]) -> list[list[str]]:
         try:
             rows = list(csv.reader(lines, delimiter=self._separator, skipinitialspace=True))
@@ -125,38 +136,36 @@ class Sheet:
         """Whether all `numbers` were plain. Reading them as text says what is wrong with others."""
         import pandas as pd
 
-        # Categories are fastest, but pandas would turn names such as 007 into numbers if a whole
-        # column allowed it. So the header is read with its column, in one piece.
-        kinds = {
-            column: float if column in numbers else "category" if _is_word(name) else object
-            for column, name in enumerate(self.header)
-        }
+        # Categories are fastest, but where a stretch of rows allows it, pandas turns their names
+        # into numbers, and so 007 into 7.
+        kinds: dict[int, Any] = dict.fromkeys(range(len(self.header)), object)
+        if numbers:
+            words = (
+                x for row in self._head for x, cell in enumerate(row) if as_number(cell) is None
+            )
+            kinds |= dict.fromkeys(words, "category") | dict.fromkeys(numbers, float)
         try:
             with decoding():
                 frame = pd.read_csv(
                     io.BytesIO(self._bytes),
                     sep=self._separator,
                     names=list(kinds),
-                    skiprows=self._skipped - 1,
+                    skiprows=self._skipped,
                     dtype=kinds,
-                    low_memory=False,
                     decimal=point,
                     keep_default_na=False,
-                    na_values={
-                        column: [""] + [self.header[column]] * _is_word(self.header[column])
-                        for column in numbers
-                    },
+                    na_values={column: [""] for column in numbers},
                     skip_blank_lines=False,
                     skipinitialspace=True,
-                )[1:]
-        except ValueError as error:
+                )
+            self._keep([x.to_numpy() if x.dtype == float else _labels(x) for _, x in frame.items()])
+        except (ValueError, TypeError) as error:
             if numbers:
                 return False
             if isinstance(error, InputError):
                 raise
             cause = str(error).rpartition("error: ")[2].strip()
             raise InputError(f"not a whole table ({cause}); mend that row") from None
-        self._keep([x.to_numpy() if x.dtype == float else _labels(x) for _, x in frame.items()])
         values = (self._columns[column] for column in numbers)
         return all(((x >= 0) & (x <= LARGEST)).all() for x in values)
 
@@ -174,16 +183,6 @@ class Sheet:
                 for x in columns
             ]
 
-    def check_no_stray_cells(self, used: Sequence[int]) -> None:
-        """A cell past the header's last is often the far half of a number such as 1,5."""
-        named = max(*used, *(column for column, name in enumerate(self.header) if name))
-        for column in range(named + 1, len(self.header)):
-            if not (empty := _equal(self._columns[column], "")).all():
-                raise InputError(
-                    f"{self.place(int(empty.argmin()))} has more cells than the header; "
-                    "name every column, and quote a cell that holds the separator"
-                )
-
 
 def joined(first: Labels, second: Labels) -> Labels:
     """Two columns as one, such as a date and a time of day."""
@@ -193,27 +192,26 @@ def joined(first: Labels, second: Labels) -> Labels:
     return Labels([f"{first.texts[a]} {second.texts[b]}".strip() for a, b in pairs], codes)
 
 
-def _is_word(text: str) -> bool:
-    return as_number(text) is None and text.lower() not in ("", "true", "false")
-
-
 def _labels(column: Any) -> Labels:
     categories = column.dtype == "category"
     codes, found = (
         (column.array.codes, column.array.categories) if categories else column.factorize()
     )
-    texts = [
-        *(x.rstrip("\0").strip() for x in found),
-        "",
-    ]  # A missing cell has the code -1, and so the last.
-    distinct = {text: code for code, text in enumerate(dict.fromkeys(texts))}
-    return _used(list(distinct), np.array([distinct[text] for text in texts])[codes])
+    # A name that is no longer text raises here. A missing cell has the code -1, and so the last.
+    texts = [*(str.rstrip(x, "\0").strip() for x in found.tolist()), ""]
+    labels = _used(texts, codes)
+    distinct = {text: code for code, text in enumerate(dict.fromkeys(labels.texts))}
+    if len(distinct) == len(labels.texts):
+        return labels
+    return Labels(list(distinct), np.array([distinct[text] for text in labels.texts])[labels.codes])
 
 
 def _used(texts: list[str], codes: np.ndarray) -> Labels:
     used = np.zeros(len(texts), bool)
     used[codes] = True
-    return Labels(list(itertools.compress(texts, used)), (used.cumsum() - 1)[codes])
+    if used[-1] or not used[: used.sum()].all():
+        codes = (used.cumsum() - 1)[codes]
+    return Labels(list(itertools.compress(texts, used)), codes)
 
 
 def _equal(labels: Labels, text: str) -> np.ndarray:

@@ -19,7 +19,7 @@ class Traffic(NamedTuple):
 
 
 def node_indices(network: Network, names: Sequence[str], place: Place) -> np.ndarray:
-    indices = np.empty(len(names), int)
+    indices = np.empty(len(names), np.int32)
     for index, name in enumerate(names):
         try:
             indices[index] = network.node_index(name)
@@ -38,7 +38,7 @@ def summed(
             f"{count:,} distinct times, and this network's limit is {MAX_DEMANDS // size**2:,}; "
             "give the rows of one matrix the same time, or split the file"
         )
-    cells = (times * size + sources) * size + targets
+    cells = sources * size + targets + np.multiply(times, size**2, dtype=int)
     series, listed = np.bincount(cells, rates, count * size**2), np.zeros(count * size**2, bool)
     listed[cells] = True
     repeats = len(cells) - np.count_nonzero(listed)

@@ -10,8 +10,8 @@ from harp_jax.routing import Routing
 from harp_jax.tunnels.graph import kernel
 from harp_jax.tunnels.paths import Tunnels
 
-# The search pushes down on links above these parts of its goal. A wider margin makes room for
-# large demands to move, and a narrow one then levels what is left.
+# Each round pushes down on the links within about this much of its goal. A wide margin
+# makes room for large demands to move, and a narrow one then levels what is left.
 _MARGINS = (0.0, 0.02, 0.1, 0.3, 0.1, 0.02, 0.0)
 _PASSES = 20
 
@@ -27,11 +27,8 @@ def with_slots(routing: Routing, slots: int, gap: float) -> Routing:
     tunnels, objective, capacities = routing.tunnels, BY_NAME[routing.objective], routing.capacities
     assert tunnels is not None and routing.splits is not None
     demands, drops = tunnels.demands(routing.demands), objective.may_drop_demand
-    goal = (
-        1
-        if drops
-        else max(routing.value, routing.bound * (1 + gap) if routing.status == "proven" else 0)
-    )
+    allowed = routing.bound * (1 + gap) if routing.status == "proven" else 0
+    goal = 1.0 if drops else max(routing.value, allowed)
     weights, splits, loads = _slotted(
         objective, tunnels, capacities, demands, routing.splits, slots, goal
     )
