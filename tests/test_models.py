@@ -20,7 +20,7 @@ INPUTS = ["--topology=net.json", "--demands=demands.npz", "--k=3"]
 RUNS = {
     "attune": "--model=flowattune --objective=max_flow --layers=2 --headroom --steps=150",
     "coma": "--model=teal --learning=coma --layers=2 --steps=400 --learning_rate=0.02",
-    "dote": "--model=dote --window=3 --hidden_layers=1 --steps=400 --learning_rate=0.003",
+    "dote": "--model=dote --window=3 --hidden_layers=1 --steps=1500",
 }
 
 

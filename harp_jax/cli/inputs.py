@@ -57,7 +57,7 @@ class Inputs:
     def __init__(self, values: flags.FlagValues, name: str, demands: str | None) -> None:
         self.name, self._values, self._history = name, values, None
         if is_history(name):
-            if demands not in (None, name):
+            if demands is not None and (demands != name or kind_of(name) == "npz"):
                 raise InputError(f"{name}: a history has its own demands; leave --demands out")
             history = read_history(name)
             unit = history.network.unit or read_unit(values.capacity_unit)
