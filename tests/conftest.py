@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 # Compiling is most of the tests' time, and these cut it to a third. Newer JAX lacks the second.
-# The tests of installation run without them, and so does everything if XLA_FLAGS is set.
+# The installed command routes without them, and so does every test if XLA_FLAGS is set.
 QUICK = ["--xla_backend_optimization_level=0", "--xla_cpu_use_fusion_emitters=false"]
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK[: 2 if jax.__version_info__ < (0, 11) else 1]))
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -17,7 +17,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_list(
         "method",
         [],
-        f"One or more of {','.join(options.METHODS)}. Default: as for `harp route`.",
+        f"One or more of {','.join(options.METHODS)}. Default: those of --checkpoint, or auto.",
         flag_values=values,
     )
     flags.DEFINE_multi_string(
