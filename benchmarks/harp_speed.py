@@ -4,11 +4,8 @@ With --peer_python and --peer_checkout it times the authors' PyTorch code in the
 """
 
 import itertools
-import json
-import subprocess
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -16,6 +13,7 @@ from absl import app, flags
 
 import harp_jax as harp
 from benchmarks import instances, measure
+from benchmarks.torch_peers import run_peer
 from harp_jax.checkpoint import save_model
 from harp_jax.models.base import ModelConfig
 from harp_jax.training.config import build_optimizer
@@ -83,19 +81,15 @@ def time_training(data: str, name: str, preset: str) -> dict[str, float]:
 
 def time_peer(data: str, name: str) -> dict[str, float]:
     tunnels, matrix = prepare(data, name)
-    network, table = tunnels.network, tunnels.padded()
-    with tempfile.TemporaryDirectory() as folder:
-        case = Path(folder, "case.npz")
-        np.savez(
-            case,
-            table=np.where(table[..., :1] < 0, table[:, :1], table),  # It needs K for each pair.
-            ends=[network.sources, network.targets],
-            capacities=network.capacities / 1e3,
-            demands=matrix[tuple(tunnels.pairs.T)] / 1e3,
-            batch=_TRAINING_BATCH[name] * _TRAINING.value,
-        )
-        command = [_PEER_PYTHON.value, "-m", "benchmarks.harp_peer", _PEER_CHECKOUT.value, case]
-        return json.loads(subprocess.check_output(command))
+    return run_peer(
+        _PEER_PYTHON.value,
+        "harp_peer",
+        _PEER_CHECKOUT.value,
+        tunnels,
+        capacities=tunnels.network.capacities / 1e3,
+        demands=tunnels.demands(matrix) / 1e3,
+        batch=_TRAINING_BATCH[name] * _TRAINING.value,
+    )
 
 
 def main(_: Sequence[str]) -> None:

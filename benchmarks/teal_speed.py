@@ -3,8 +3,6 @@
 With --peer_python and --peer_checkout it times the authors' Teal in the same run.
 """
 
-import json
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,8 +13,8 @@ from absl import app, flags
 
 import harp_jax as harp
 from benchmarks import instances, measure
+from benchmarks.torch_peers import run_peer
 from harp_jax.checkpoint import save_model
-from harp_jax.tunnels.table import Sizes
 
 _DATA = flags.DEFINE_string("data", "../shared/data", "Holds NETWORK/topology.json.")
 _NETWORKS = flags.DEFINE_list("networks", "b4,uscarrier,kdl", "Which to time.")
@@ -45,20 +43,15 @@ def time_ours(data: str, name: str, config: harp.ModelConfig) -> list[float]:
 
 def time_peer(data: str, name: str) -> list[float]:
     tunnels, matrix = prepare(data, name)
-    network, table = tunnels.network, tunnels.padded()
-    with tempfile.TemporaryDirectory() as folder:
-        case = Path(folder, "case.npz")
-        np.savez(
-            case,
-            table=np.where(table[..., :1] < 0, table[:, :1], table),  # It needs K for each pair.
-            ends=[network.sources, network.targets],
-            capacities=network.capacities,
-            demands=tunnels.demands(matrix),
-            admm_steps=_MODELS[0].layout(tunnels, Sizes.fitting([tunnels])).admm_steps,
-        )
-        del table
-        command = [_PEER_PYTHON.value, "-m", "benchmarks.teal_peer", _PEER_CHECKOUT.value, case]
-        return json.loads(subprocess.check_output(command).splitlines()[-1])
+    return run_peer(
+        _PEER_PYTHON.value,
+        "teal_peer",
+        _PEER_CHECKOUT.value,
+        tunnels,
+        capacities=tunnels.network.capacities,
+        demands=tunnels.demands(matrix),
+        admm_steps=_MODELS[0].admm_steps_for(tunnels),
+    )
 
 
 def main(_: Sequence[str]) -> None:

@@ -147,6 +147,11 @@ class OverTunnels(Method):
         routable[tuple(self.tunnels.pairs.T)] = np.asarray(live)[:, : self.tunnels.num_pairs].any(0)
         return routable
 
+    def _padded(self, plan: Carried) -> tuple[np.ndarray, np.ndarray]:
+        """Its [K, P] shares and [P] totals."""
+        sizes = self.packed.sizes
+        return sizes.slots(plan.splits), padded_to(plan.totals, sizes.pairs)
+
     def _for_each(self, batch: Batch, splits: np.ndarray) -> np.ndarray:
         """[pairs, k] -> [batch, K, P]"""
         return np.repeat(self.packed.sizes.slots(splits)[None], len(batch.demands), axis=0)
@@ -174,13 +179,9 @@ class Refined(OverTunnels):
     def _near(
         self, batch: Batch, budget: Budget, guess: Callable[[], Guess], previous: Carried
     ) -> Solution:
-        objective, sizes, (pairs, k) = (
-            self.settings.objective,
-            self.packed.sizes,
-            previous.splits.shape,
-        )
-        before = sizes.slots(previous.splits), padded_to(previous.totals, sizes.pairs)
-        solution = solve_near(objective, batch, self.settings.gap, budget, guess, *before)
+        objective, gap = self.settings.objective, self.settings.gap
+        pairs, k = previous.splits.shape
+        solution = solve_near(objective, batch, gap, budget, guess, *self._padded(previous))
         if not objective.may_drop_demand or pairs * k > _MOST_FOR_AN_LP:
             return solution
         # PDHG moves nothing on or off a full link, and where demand is dropped many are full.
@@ -190,7 +191,7 @@ class Refined(OverTunnels):
                 self.tunnels, objective, self.capacities, batch.demands[index, :pairs]
             )
             splits = lp.least_moved(program, shares[index, :k, :pairs].T, previous.splits)
-            shares[index] = sizes.slots(splits)
+            shares[index] = self.packed.sizes.slots(splits)
         return assess(objective, batch, shares, solution.prices)
 
     def _guesser(self, batch: Batch, start: Routing | None) -> Callable[[], Guess]:
@@ -250,7 +251,7 @@ class FixedShares(Unpriced):
         self, settings: Settings, capacities: np.ndarray, packed: Packed, plan: Carried
     ) -> None:
         super().__init__(settings, capacities, packed)
-        self._shares = packed.sizes.slots(plan.splits), padded_to(plan.totals, packed.sizes.pairs)
+        self._shares = self._padded(plan)
 
     def solve(self, batch: Batch, budget: Budget, request: Request) -> Solution:
         return assess_rescaled(self.settings.objective, batch, *self._shares)

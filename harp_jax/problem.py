@@ -40,6 +40,11 @@ class Problem(struct.PyTreeNode):
         return ratio(live, live.sum(0, keepdims=True))
 
     @property
+    def mean_hops(self) -> jax.Array:
+        """Of the live tunnels."""
+        return ratio(jnp.where(self.live, self.table.hops, 0).sum(), self.live.sum())
+
+    @property
     def roominess(self) -> jax.Array:
         """[K, P] How little a unit of traffic fills a tunnel's links; 1 for a pair's best."""
         filling = cost(self.table, ratio(1, self.capacities))

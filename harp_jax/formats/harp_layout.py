@@ -33,10 +33,12 @@ def read_manifest(path: PathLike) -> list[Snapshot]:
 
 
 def manifest_demands(path: PathLike, network: Network) -> Traffic:
-    series = []
+    # Thousands of snapshots share one list of pairs.
+    series, ends = [], functools.cache(lambda pair_list: _ends(pair_list, network))
     for snapshot in read_manifest(path):
         with naming(snapshot.demands):
-            series.append(_matrix(load_pickled_array(snapshot.demands), snapshot.pairs, network))
+            demands = load_pickled_array(snapshot.demands)
+            series.append(_matrix(demands, snapshot.pairs, ends(snapshot.pairs), network))
     return Traffic(np.concatenate(series))
 
 
@@ -52,7 +54,7 @@ def listed_demands(path: PathLike, demands: np.ndarray, network: Network) -> Tra
             f"it lists {demands.size:,} demands but not their pairs; keep it in "
             "traffic_matrices/NAME beside pairs/NAME, or give its manifest as --demands"
         )
-    return Traffic(_matrix(demands, lists[0], network))
+    return Traffic(_matrix(demands, lists[0], _ends(lists[0], network), network))
 
 
 @functools.lru_cache(1)
@@ -68,15 +70,19 @@ def _manifest(path: Path, _version: int) -> list[Snapshot]:
     return snapshots
 
 
-def _matrix(demands: np.ndarray, pair_list: Path, network: Network) -> np.ndarray:
+def _ends(pair_list: Path, network: Network) -> np.ndarray:
+    """The list, with node indices in place of ids."""
     with naming(pair_list):
         pairs = load_pickled_array(pair_list)
-        if pairs.shape != (demands.size, 2):
-            raise InputError(
-                f"its shape is {pairs.shape}, and there are {demands.size:,} demands; "
-                "give two nodes for each"
-            )
         ids, codes = np.unique(pairs, return_inverse=True)
-        ends = node_indices(network, [f"{x:.15g}" for x in ids], lambda _: "a pair")[codes]
+        return node_indices(network, [f"{x:.15g}" for x in ids], lambda _: "a pair")[codes]
+
+
+def _matrix(demands: np.ndarray, pair_list: Path, ends: np.ndarray, network: Network) -> np.ndarray:
+    if ends.shape != (demands.size, 2):
+        raise InputError(
+            f"{pair_list}: its shape is {ends.shape}, and there are {demands.size:,} demands; "
+            "give two nodes for each"
+        )
     traffic = summed(network.num_nodes, 0, ends[:, 0], ends[:, 1], demands.ravel())
     return network.checked_series(traffic.series)

@@ -118,6 +118,15 @@ class ModelConfig(abc.ABC):
         return jax.eval_shape(lambda: self.init(jax.random.key(0)))
 
 
+def check_k(model: str, k: int | None, tunnels: Tunnels) -> None:
+    """For weights that depend on K, which is None until training has filled it in."""
+    if k not in (None, tunnels.k):
+        raise InputError(
+            f"this {model} model is for {k} tunnels a pair, not {tunnels.k}; "
+            f"give --k={k}, or train another"
+        )
+
+
 def single_link() -> tuple[Wiring, Problem]:
     """No weight depends on the network, so the smallest serves to shape them."""
     index, one = jnp.zeros((1, 1), jnp.int32), jnp.ones(1, jnp.float32)

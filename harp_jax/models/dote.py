@@ -11,7 +11,7 @@ from flax import linen as nn
 
 from harp_jax.errors import InputError
 from harp_jax.files import digest
-from harp_jax.models.base import ModelConfig, Output, Recipe
+from harp_jax.models.base import ModelConfig, Output, Recipe, check_k
 from harp_jax.models.layers import with_slots
 from harp_jax.objectives import BY_NAME
 from harp_jax.problem import Problem, ratio
@@ -72,11 +72,7 @@ class DoteConfig(ModelConfig):
                 "this dote model is for another network, or other pairs of its nodes; "
                 "train one for each, or choose another model"
             )
-        if self.k not in (None, tunnels.k):
-            raise InputError(
-                f"this dote model is for {self.k} tunnels a pair, not {tunnels.k}; "
-                f"give --k={self.k}, or train another"
-            )
+        check_k(self.name, self.k, tunnels)
         weights = _WIDTH * tunnels.num_pairs * (max(self.window, 1) + tunnels.k)
         if weights > MAX_WEIGHTS:
             raise InputError(

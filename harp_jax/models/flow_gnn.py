@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
-from harp_jax.errors import InputError
 from harp_jax.models.aggregation import Features, attend, convolve
-from harp_jax.models.base import ModelConfig, Output, Recipe, single_link
+from harp_jax.models.base import ModelConfig, Output, Recipe, check_k, single_link
 from harp_jax.models.coma import LARGEST_ACTION, coma_loss
 from harp_jax.models.layers import Linear, softmax_shares, with_slots
 from harp_jax.objectives import BY_NAME
@@ -73,11 +72,7 @@ class FlowGnnConfig(ModelConfig):
         """A layer's first half: from a problem, its crossings and `Features` to new ones."""
 
     def fitted_to(self, tunnels: Tunnels) -> Self:
-        if self.k not in (None, tunnels.k):
-            raise InputError(
-                f"this {self.name} model is for {self.k} tunnels a pair, not {tunnels.k}; "
-                f"give --k={self.k}, or train another"
-            )
+        check_k(self.name, self.k, tunnels)
         return dataclasses.replace(self, k=tunnels.k)
 
     def init(self, key: jax.Array) -> Any:
@@ -85,10 +80,12 @@ class FlowGnnConfig(ModelConfig):
         crossings = Crossings(index, index, index, index[None])
         return FlowGnn(self).init(key, single_link()[1], crossings)
 
-    def layout(self, tunnels: Tunnels, sizes: Sizes) -> Layout:
+    def admm_steps_for(self, tunnels: Tunnels) -> int:
         usual = 2 if tunnels.network.num_nodes < _LARGE_NETWORK else 5
-        steps = np.int32(usual if self.admm_steps is None else self.admm_steps)
-        return Layout(build_crossings(tunnels, sizes), steps)
+        return usual if self.admm_steps is None else self.admm_steps
+
+    def layout(self, tunnels: Tunnels, sizes: Sizes) -> Layout:
+        return Layout(build_crossings(tunnels, sizes), np.int32(self.admm_steps_for(tunnels)))
 
     def solve(self, params: Any, encoding: tuple[Any, Any], problem: Problem) -> Output:
         crossings, steps = encoding[1]

@@ -104,9 +104,8 @@ class MostFlow(Task):
 
     def price_scale(self, prices: jax.Array) -> jax.Array:
         problem = self.problem
-        hops = ratio(jnp.where(problem.live, problem.table.hops, 0).sum(), problem.live.sum())
         loaded = problem.loads(problem.even_shares) > 0
-        return ratio(loaded.astype(prices.dtype), hops.astype(prices.dtype))
+        return ratio(loaded.astype(prices.dtype), problem.mean_hops.astype(prices.dtype))
 
     def report(self, problem: Problem, shares: jax.Array, prices: jax.Array) -> pdhg.Answer:
         kept = self._kept(problem)

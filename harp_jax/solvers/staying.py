@@ -26,8 +26,8 @@ class Staying(Shortening):
         limits, shares, totals = details
         base = Shortening.create(problem, limits)
         new = base.problem.demands * jnp.maximum(base.reference.sum(0) - totals, 0)
-        hops = ratio(jnp.where(problem.live, problem.table.hops, 0).sum(), problem.live.sum())
-        fields: dict[str, Any] = vars(base) | {"typical_price": ratio(1, hops.astype(new.dtype))}
+        per_hop = ratio(1, problem.mean_hops.astype(new.dtype))
+        fields: dict[str, Any] = vars(base) | {"typical_price": per_hop}
         return cls(**fields, previous=jnp.where(problem.live, shares, 0), new_traffic=new.sum())
 
     def start(self, shares: jax.Array, prices: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -16,7 +16,7 @@ _FINE_TUNING_RATE = 2e-3
 _VALIDATE_EVERY = 100
 
 
-class Plan(NamedTuple):
+class TrainPlan(NamedTuple):
     """A `TrainConfig` with nothing left open."""
 
     steps: int
@@ -59,7 +59,7 @@ class TrainConfig:
         if not 0 <= self.seed < 2**31:
             raise InputError(f"the seed is {self.seed}; give 0 to 2 billion")
 
-    def plan(self, matrices: int | None = None) -> Plan:
+    def plan(self, matrices: int | None = None) -> TrainPlan:
         """For so many training matrices; None stands for no end of them."""
         recipe = self.model.recipe
         batch_size, rate = self.batch_size or recipe.batch_size, recipe.learning_rate
@@ -70,10 +70,10 @@ class TrainConfig:
                 raise InputError("generated data has no epochs; give --steps")
             period = -(-matrices // batch_size)
             steps = epochs * period
-        return Plan(steps, batch_size, rate, self.validate_every or period, bool(epochs))
+        return TrainPlan(steps, batch_size, rate, self.validate_every or period, bool(epochs))
 
 
-def build_optimizer(model: ModelConfig, plan: Plan) -> optax.GradientTransformation:
+def build_optimizer(model: ModelConfig, plan: TrainPlan) -> optax.GradientTransformation:
     peak, warmup = plan.learning_rate, min(20, plan.steps // 10)
     schedule = optax.constant_schedule(peak)
     if model.recipe.decays:

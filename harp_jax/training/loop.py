@@ -19,7 +19,7 @@ from harp_jax.files import PathLike, digest, naming
 from harp_jax.objectives import BY_NAME
 from harp_jax.options import check_objective
 from harp_jax.progress import progress_bar
-from harp_jax.training.config import Plan, TrainConfig, build_optimizer
+from harp_jax.training.config import TrainConfig, TrainPlan, build_optimizer
 from harp_jax.training.step import Trainer, TrainState
 from harp_jax.training.workdir import Progress, Workdir
 from harp_jax.tunnels.paths import Tunnels
@@ -104,7 +104,7 @@ def train_on(
     return TrainResult(resumed_from, done.step, done.best_step, best_value)
 
 
-def _has_settled(plan: Plan, done: Progress) -> bool:
+def _has_settled(plan: TrainPlan, done: Progress) -> bool:
     if not plan.stops_early or len(done.recent) < 2 * _WINDOW:
         return False
     return abs(sum(done.recent[:_WINDOW]) - sum(done.recent[_WINDOW:])) < _WINDOW * _SETTLED
@@ -133,7 +133,7 @@ def _origin(config: TrainConfig, params: Any) -> str | None:
 
 def _run(
     config: TrainConfig,
-    plan: Plan,
+    plan: TrainPlan,
     source: Source,
     state: TrainState,
     done: Progress,
