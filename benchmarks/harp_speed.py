@@ -66,12 +66,14 @@ def time_training(data: str, name: str, preset: str) -> dict[str, float]:
     (tunnels, matrix), (sizes, params) = prepare(data, name), model(preset)
     plan = harp.TrainConfig(sizes, batch_size=_TRAINING_BATCH[name]).plan()
     optimizer, periods = build_optimizer(sizes, plan), [harp.Period.whole(tunnels, matrix)]
-    state, source = TrainState(params, optimizer.init(params)), harp.Recorded(periods, periods)
+    states, source = [TrainState(params, optimizer.init(params))], harp.Recorded(periods, periods)
     _, examples = source.batch(np.random.default_rng(0), plan.batch_size)
     trainer = Trainer(sizes, optimizer, source.buckets[0])
-    cold, warm = measure.cold_and_warm(
-        lambda: jax.block_until_ready(trainer.update(state, examples))
-    )
+
+    def step() -> None:
+        states[0] = jax.block_until_ready(trainer.update(states[0], examples))[0]
+
+    cold, warm = measure.cold_and_warm(step)
     return {
         "training step, ms": 1e3 * warm,
         "its compilation, s": max(cold - warm, 0.0),

@@ -46,12 +46,13 @@ from harp_jax.traffic.mixtures import with_mixtures
 from harp_jax.traffic.predictors import forecast
 from harp_jax.training.config import TrainConfig
 from harp_jax.training.loop import train, train_on
+from harp_jax.tunnels.building import build_table
 from harp_jax.tunnels.crossings import build_crossings
 from harp_jax.tunnels.operators import bottleneck, cost, loads, peak
 from harp_jax.tunnels.packing import pack
 from harp_jax.tunnels.paths import Tunnels
 from harp_jax.tunnels.search import find_tunnels
-from harp_jax.tunnels.table import Table, build_table
+from harp_jax.tunnels.table import Table
 
 __all__ = [
     "MAX_FLOW",

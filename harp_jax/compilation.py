@@ -1,84 +1,155 @@
-"""How the package compiles its outermost functions, and runs them over a batch."""
+"""Compiles the package's outermost functions, and keeps the result for later runs."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import operator
+import os
+import pickle
+import weakref
+from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.experimental import serialize_executable
 
-# XLA's CPU backend hands reductions to the YNNPACK library, which is several times slower than
-# XLA's own loops on short leading axes, such as a pair's tunnels or a tunnel's links. This turns
-# that off. Other backends ignore the option.
-COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+from harp_jax import cache
+from harp_jax.backends import compiler_options, free_device_bytes
+from harp_jax.memory import check_memory
+from harp_jax.progress import stage
 
-# JAX accepts compiler options only on an outermost `jit`, so the pure functions carry none.
-outer_jit = functools.partial(jax.jit, compiler_options=COMPILER_OPTIONS)
+COMPILING = "Compiling"
+
+# Each holds thousands of memory maps, and a process crashes when those run out.
+_MOST_PROGRAMS = 48
+_SIGNATURE = operator.attrgetter("shape", "dtype")
+_TRACING_OPTIONS = ("jax_default_matmul_precision", "jax_default_prng_impl", "jax_debug_nans")
+_all: weakref.WeakSet["CachedJit"] = weakref.WeakSet()
 
 
-def unfused(x: jax.Array) -> jax.Array:
-    """Returns `x`, and makes XLA compute it once, before whatever reads it.
+def outer_jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` with the compiler options that suit this package's code."""
+    return jax.jit(function, compiler_options=compiler_options(), **options)
 
-    Left alone, the CPU backend inlines a chain of gathers into each reader, and so redoes every
-    level for each element of the next. It ignores `optimization_barrier`, but fuses nothing through
-    a scatter. This one is out of range, so it changes nothing.
+
+class CachedJit:
+    """Like `outer_jit`, for a function of arrays that nothing transforms further.
+
+    JAX's own cache is keyed by the traced program, and tracing takes longer than a small job. This
+    one is keyed by the package's source and the arguments' shapes. A program that would not fit in
+    memory is refused before it runs.
     """
-    x = jnp.asarray(x)
-    if not on_cpu():
-        return jax.lax.optimization_barrier(x)
-    return x.at[np.full(2, len(x))].add(0, mode="drop")
+
+    def __init__(self, function: Callable[..., Any], static: int = 0, donated: Any = ()) -> None:
+        """The first `static` arguments are hashable, and not traced."""
+        self.function, self._static, self._donated = function, static, donated
+        self._programs: dict[Hashable, jax.stages.Compiled] = {}
+        _all.add(self)
+
+    def __call__(self, *arguments: Any) -> Any:
+        static, traced = arguments[: self._static], arguments[self._static :]
+        arrays, structure = jax.tree.flatten(traced)
+        key = static, structure, tuple(map(_SIGNATURE, arrays)), _placement(arrays)
+        program = self._programs.pop(key, None) or self._prepare(key, static, traced)
+        self._programs[key] = program
+        if len(self._programs) > _MOST_PROGRAMS:
+            self._programs.pop(next(iter(self._programs)), None)
+        return program(*traced)
+
+    @stage(COMPILING)
+    def _prepare(self, key: Any, static: Any, traced: Any) -> jax.stages.Compiled:
+        @functools.cache
+        def lowered() -> jax.stages.Lowered:
+            # A new function each time, so that JAX keeps nothing that this has let go of.
+            function = functools.partial(self.function, *static)
+            return outer_jit(function, donate_argnums=self._donated).lower(*traced)
+
+        entry = None
+        if _keeps_programs():
+            if all(map(_is_own, (self.function, *static))):
+                entry = cache.entry_for(_toolchain(), _name(self.function), key)
+            else:
+                entry = cache.entry_for(_toolchain(), lowered().as_text(), lowered().out_tree)
+        if (program := _load(entry, traced)) is None:
+            program = lowered().compile()
+            _store(entry, program)
+        if (sizes := program.memory_analysis()) is not None:
+            check_memory(
+                sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes,
+                "this computation",
+                "use fewer tunnels per pair, a smaller batch, or --method=auto with --shard",
+                free_device_bytes(),
+            )
+        return program
 
 
-@jax.custom_jvp
-def unfused_gradient(x: jax.Array) -> jax.Array:
-    """Returns `x`, and does for its gradient what `unfused` does for a value."""
-    return x
+def cached_jit(*, static: int = 0, donated: Any = ()) -> Callable[[Callable[..., Any]], CachedJit]:
+    return functools.partial(CachedJit, static=static, donated=donated)
 
 
-@unfused_gradient.defjvp
-def _unfused_tangent(
-    primals: tuple[jax.Array], tangents: tuple[jax.Array]
-) -> tuple[jax.Array, jax.Array]:
-    if not on_cpu():
-        return primals[0], tangents[0]
-    # Unlike a scatter that adds, one that multiplies is still there once it is transposed.
-    nowhere = len(tangents[0]) + np.arange(2)
-    return primals[0], tangents[0].at[nowhere].multiply(1, mode="drop", unique_indices=True)
+def forget_programs() -> None:
+    """Frees all that this process has compiled."""
+    for each in _all:
+        each._programs.clear()
+    jax.clear_caches()
 
 
-@contextlib.contextmanager
-def counting_compilations() -> Iterator[list[float]]:
-    """Yields a list, which gets an entry whenever JAX prepares a new program."""
-    seconds: list[float] = []
-
-    def listen(event: str, duration_secs: float, **_: str | int) -> None:
-        if event == "/jax/core/compile/jaxpr_to_mlir_module_duration":
-            seconds.append(duration_secs)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        yield seconds
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+def _placement(arrays: list[Any]) -> Hashable:
+    wide, device = jax.enable_x64.value, jax.default_device.value
+    if jax.device_count() == 1:
+        return wide
+    return wide, device, tuple(getattr(x, "committed", False) and x.sharding for x in arrays)
 
 
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+def _is_own(value: Any) -> bool:
+    """Whether the package's source and the value's `repr` say all that it does."""
+    if isinstance(value, tuple):
+        return all(map(_is_own, value))
+    if isinstance(value, str | int | float):
+        return True
+    return value.__module__.startswith("harp_jax.") and "<locals>" not in repr(value)
 
 
-def map_batch(function: Callable[..., Any], *batches: Any) -> Any:
-    """Like `vmap`, except that a CPU takes one item at a time, which then stays in its cache."""
-    if len(jax.tree.leaves(batches)[0]) == 1:
-        result = function(*jax.tree.map(lambda x: x[0], batches))
-        return jax.tree.map(lambda x: x[None], result)
-    if on_cpu():
-        return jax.lax.map(lambda item: function(*item), batches)
-    return jax.vmap(function)(*batches)
+def _name(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__qualname__}"
 
 
-def batch_size(slots: int) -> int:
-    """How many matrices to handle in one call, when each has this many tunnel slots."""
-    budget, most = (2**18, 64) if on_cpu() else (2**24, 1024)
-    return min(1 << max(budget // slots, 1).bit_length() - 1, most)
+def _keeps_programs() -> bool:
+    """A user who has set up JAX's own cache, or turned it off, gets just that."""
+    values = jax.config.values
+    is_default = values["jax_enable_compilation_cache"] and not values["jax_compilation_cache_dir"]
+    return is_default and jax.device_count() == 1
+
+
+def _toolchain() -> Hashable:
+    """All else that compiled code depends on."""
+    import flax
+    import jaxlib
+    import optax
+    from llvmlite import binding
+
+    (device,) = jax.devices()
+    return (
+        *(library.__version__ for library in (jax, jaxlib, flax, optax)),
+        *(jax.config.values[name] for name in _TRACING_OPTIONS),
+        *(jax.default_backend(), device.device_kind, device.client.platform_version),
+        *(binding.get_host_cpu_features().flatten(), os.environ.get("XLA_FLAGS")),
+    )
+
+
+def _load(entry: Path | None, traced: Any) -> jax.stages.Compiled | None:
+    if (arrays := cache.load(entry)) is None:
+        return None
+    inputs, outputs = jax.tree.structure((traced, {})), pickle.loads(arrays["outputs"].tobytes())
+    return serialize_executable.deserialize_and_load(arrays["code"].tobytes(), inputs, outputs)
+
+
+def _store(entry: Path | None, program: jax.stages.Compiled) -> None:
+    # A user's model may call back into Python, or return types that only its own module knows.
+    unfit = ValueError, NotImplementedError, AttributeError, pickle.PicklingError
+    if entry is not None:
+        with contextlib.suppress(*unfit, jax.errors.JaxRuntimeError):
+            code, _, outputs = serialize_executable.serialize(program)
+            parts = {"code": code, "outputs": pickle.dumps(outputs)}
+            cache.store(entry, {name: np.frombuffer(x, np.uint8) for name, x in parts.items()})

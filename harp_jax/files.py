@@ -1,6 +1,7 @@
 """Opens files so that errors name them, and writes them whole or not at all."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
@@ -15,8 +16,11 @@ from xml.etree import ElementTree
 import numpy as np
 
 from harp_jax.errors import InputError
+from harp_jax.progress import stage
 
 PathLike = str | os.PathLike[str]
+
+_unfinished: set[Path] = set()
 
 
 @contextlib.contextmanager
@@ -27,7 +31,9 @@ def naming(path: PathLike) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}; check the path") from None
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "free some space, or write elsewhere" if is_full else "check the path"
+        raise InputError(f"{path}: {error.strerror or error}; {remedy}") from None
 
 
 @contextlib.contextmanager
@@ -78,18 +84,32 @@ def check_writable(path: PathLike, suffixes: Collection[str]) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yields a new path, which takes the place of `path` once it has been written in full."""
+def replacing(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
+    """Yields a new path, which takes the place of `path` once it has been written in full.
+
+    A `durable` file is on the disk by then, so that a power cut cannot leave it empty.
+    """
     target = Path(path).resolve()
     partial = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
-    with naming(path):
+    _unfinished.add(partial)
+    with stage("Writing"), naming(path):
         try:
             yield partial
+            if durable:
+                with partial.open("r+b") as file:
+                    os.fsync(file.fileno())
             if target.exists():
                 partial.chmod(target.stat().st_mode)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+            _unfinished.discard(partial)
+
+
+def remove_unfinished() -> None:
+    """For a process that is about to exit in the middle of its work."""
+    for partial in list(_unfinished):
+        partial.unlink(missing_ok=True)
 
 
 def digest(arrays: Iterable[np.ndarray]) -> str:

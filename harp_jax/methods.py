@@ -2,14 +2,17 @@
 
 import abc
 import functools
+import itertools
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from harp_jax.compilation import batch_size, outer_jit
+from harp_jax.backends import batch_size, on_cpu, start_fetching
+from harp_jax.compilation import cached_jit
 from harp_jax.errors import InputError
 from harp_jax.models.inference import TrainedModel
 from harp_jax.network import Network
@@ -17,18 +20,18 @@ from harp_jax.objectives import Objective
 from harp_jax.plans import Carried
 from harp_jax.problem import Problem
 from harp_jax.routing import Proof, Routing
-from harp_jax.solution import Batch, Solution, assess, assess_rescaled
+from harp_jax.solution import Batch, Solution, assess, assess_rescaled, batch_mesh
 from harp_jax.solvers import ecmp, lp
 from harp_jax.solvers.auto import solve_auto, solve_near
 from harp_jax.solvers.driver import Budget, Guess, prove
 from harp_jax.solvers.pdhg import Goal
 from harp_jax.solvers.programs import TASKS
 from harp_jax.traffic.predictors import windows
+from harp_jax.tunnels.operators import take
 from harp_jax.tunnels.packing import Packed, pack
-from harp_jax.tunnels.table import padded_to
+from harp_jax.tunnels.table import Table, padded_to
 
 _MOST_FOR_AN_LP = 50_000  # Tunnel slots.
-_create_problem = outer_jit(Problem.create)
 
 
 class Settings(NamedTuple):
@@ -46,7 +49,7 @@ class Settings(NamedTuple):
 
 
 class Request(NamedTuple):
-    matrices: np.ndarray  # [up to size, nodes, nodes] With zero diagonals.
+    matrices: np.ndarray  # [up to size, nodes, nodes] The caller's own; the diagonals are ignored.
     size: int = 1  # Each new one compiles.
     start: Routing | None = None
     before: np.ndarray | None = None  # [time, nodes, nodes] For a model that reads them.
@@ -65,7 +68,7 @@ class Method(abc.ABC):
 
     @abc.abstractmethod
     def route(self, request: Request) -> Iterator[Routing]:
-        """One routing for each matrix."""
+        """One routing for each matrix. A device may be at work until the first is asked for."""
 
 
 class OverTunnels(Method):
@@ -73,79 +76,97 @@ class OverTunnels(Method):
 
     def __init__(self, settings: Settings, capacities: np.ndarray, packed: Packed) -> None:
         super().__init__(settings, capacities)
-        self.packed, (tunnels, _, table) = packed, packed
-        self.tunnels, self.batch_size = tunnels, batch_size(table.hops.size)
-        self._problem = self._problem_under(capacities)
-        self._routable = self._pairs_with(self._problem.live)
+        self.packed, tunnels, table = packed, packed.tunnels, packed.table
+        devices = jax.local_device_count() if table.mesh is None else 1
+        self.tunnels, self.batch_size = tunnels, devices * batch_size(table.hops.size)
+        self._mesh = batch_mesh() if devices > 1 else None
+        with jax.enable_x64():
+            self._problem = Problem(table, *_under(table, packed.links(capacities)))
 
     @abc.abstractmethod
     def solve(self, batch: Batch, budget: Budget, request: Request) -> Solution: ...
 
-    def prover(self, batch: Batch, solution: Solution) -> Callable[[], Solution]:
+    def prover(self, request: Request, solution: Solution) -> Callable[[], Solution]:
         """Where the prices and bounds come from."""
         return lambda: solution
 
-    def status(self, value: float, bound: float, iterations: int, budget: Budget) -> str:
-        return "unrefined"
+    def statuses(self, solution: Solution, budget: Budget) -> list[str]:
+        return ["unrefined"] * len(solution.value)
 
     def route(self, request: Request) -> Iterator[Routing]:
-        (matrices, size, *_), batch = request, self._batch(request)
-        links, budget = len(self.capacities), self.settings.budget(len(matrices))
+        budget = self.settings.budget(len(request.matrices))
         with jax.enable_x64():
-            solution = Solution(*map(np.asarray, self.solve(batch, budget, request)))
-        proven, iterations = self.prover(batch, solution), np.broadcast_to(budget.iterations, size)
+            solution = self.solve(self._batch(request), budget, request)
+            statuses, solution = self.statuses(solution, budget), start_fetching(solution)
+        return self._routings(request, solution, statuses, budget.iterations)
 
-        def proof(index: int, scale: float) -> Proof:
+    def _routings(
+        self, request: Request, solution: Solution, statuses: list[str], iterations: np.ndarray
+    ) -> Iterator[Routing]:
+        settings, tunnels, links = self.settings, self.tunnels, len(self.capacities)
+        matrices, count = _without_diagonal(request.matrices), len(request.matrices)
+        capacities: Any = [self.capacities] * count
+        routable, scales = [self._routable] * count, np.ones(count)
+        if request.capacities is not None:
+            capacities, routable = request.capacities, list(map(self._served, request.capacities))
+        if settings.objective.may_drop_demand:
+            # A problem knows only the demand that has a tunnel; the rest is unsatisfied.
+            totals, served = matrices.sum((1, 2)), matrices.sum((1, 2), where=np.array(routable))
+            np.divide(served, totals, scales, where=totals > 0)
+        shares, loads, values, prices, bounds = map(np.asarray, solution)
+        proven = self.prover(
+            request._replace(matrices=matrices), Solution(shares, loads, values, prices, bounds)
+        )
+
+        def proof(index: int) -> Proof:
             prices, bound = np.asarray(proven().prices), np.asarray(proven().bound)
-            return Proof(prices[index, :links], abs(float(bound[index])) * scale)
+            return Proof(prices[index, :links], float(abs(bound[index]) * scales[index]))
 
-        for index, matrix in enumerate(matrices):
-            value, bound, scale = float(solution.value[index]), float(solution.bound[index]), 1.0
-            capacities, routable = self.capacities, self._routable
-            if request.capacities is not None:
-                capacities = request.capacities[index]
-                routable = self._pairs_with(self._problem_under(capacities).live)
-            if self.settings.objective.may_drop_demand and matrix.any():
-                # A problem knows only the demand that has a tunnel; the rest is unsatisfied.
-                scale = float(np.where(routable, matrix, 0).sum() / matrix.sum())
-            yield self._routing(
-                capacities=capacities,
-                demands=matrix,
-                routable=routable,
-                tunnels=self.tunnels,
-                splits=np.asarray(solution.shares)[index].T[
-                    : self.tunnels.num_pairs, : self.tunnels.k
-                ],
-                loads=np.asarray(solution.loads)[index, :links],
-                value=abs(value) * scale,
-                status=self.status(value, bound, iterations[index], budget),
-                iterations=int(iterations[index]),
-                prove=functools.partial(proof, index, scale),
-            )
+        yield from map(
+            self._routing,
+            capacities,
+            matrices,
+            routable,
+            itertools.repeat(tunnels),
+            shares.swapaxes(1, 2)[:, : tunnels.num_pairs, : tunnels.k],
+            loads[:, :links],
+            (abs(values[:count]) * scales).tolist(),
+            statuses,
+            np.broadcast_to(iterations, request.size).tolist(),
+            (functools.partial(proof, index) for index in range(count)),
+        )
 
     def _batch(self, request: Request) -> Batch:
-        # A short batch is filled up with empty matrices, which need no iterations.
-        demands, past = padded_to(self.packed.demands(request.matrices).T, request.size).T, None
+        (matrices, size, *_), packed = request, self.packed
+        past = wanted = capacities = None
         if request.before is not None and self.settings.model is not None:
-            series = np.concatenate([self.packed.demands(request.before), demands])
+            series = _filled(packed.demands(matrices), size)
+            series = np.concatenate([packed.demands(request.before), series])
             times = range(len(request.before), len(series))
             past = series[windows(times, self.settings.model.memory)]
-        wanted = np.arange(request.size) < len(request.matrices)
-        capacities = None
         if request.capacities is not None:
-            capacities = padded_to(self.packed.links(request.capacities).T, request.size).T
-        return Batch(self._problem, demands, past, wanted, capacities)
+            capacities = _filled(packed.links(request.capacities), size)
+        if on_cpu():
+            demands = _filled(packed.demands(matrices), size)
+            wanted = np.arange(size) < len(matrices) if size > 1 else None
+        else:
+            demands = _pair_demands(_filled(np.asarray(matrices, float), size), packed.places)
+        mesh = self._mesh if size > 1 else None
+        return Batch(self._problem, demands, past, wanted, capacities, mesh)
 
-    def _problem_under(self, capacities: np.ndarray) -> Problem:
-        table = self.packed.table
-        with jax.enable_x64():
-            return _create_problem(table, self.packed.links(capacities), np.zeros(table.shape[1]))
+    @functools.cached_property
+    def _routable(self) -> np.ndarray:
+        return self._served(self.capacities)
 
-    def _pairs_with(self, live: jax.Array) -> np.ndarray:
-        """[K, P] -> [nodes, nodes]"""
-        routable = np.zeros((self.settings.network.num_nodes,) * 2, bool)
-        routable[tuple(self.tunnels.pairs.T)] = np.asarray(live)[:, : self.tunnels.num_pairs].any(0)
-        return routable
+    def _served(self, capacities: np.ndarray) -> np.ndarray:
+        """[nodes, nodes] Whether the pair has a live tunnel."""
+        if capacities.all():
+            return self.tunnels.connects
+        live = self._problem.live
+        if capacities is not self.capacities:
+            with jax.enable_x64():
+                *_, live = _under(self.packed.table, self.packed.links(capacities))
+        return np.append(np.asarray(live).any(0), False)[self.tunnels.rows]
 
     def _padded(self, plan: Carried) -> tuple[np.ndarray, np.ndarray]:
         """Its [K, P] shares and [P] totals."""
@@ -169,12 +190,11 @@ class Refined(OverTunnels):
             return solve_auto(settings.objective, batch, settings.gap, budget, guess, lengths)
         return prove(TASKS[settings.objective], batch, Goal(settings.gap), budget, guess())
 
-    def status(self, value: float, bound: float, iterations: int, budget: Budget) -> str:
-        if Goal(self.settings.gap).reached(value, bound):
-            return "proven"
-        if iterations >= budget.max_iterations:
-            return "iteration_limit"
-        return "time_limit" if budget.out_of_time else "precision_limit"
+    def statuses(self, solution: Solution, budget: Budget) -> list[str]:
+        proven = Goal(self.settings.gap).reached(*jax.device_get((solution.value, solution.bound)))
+        other = "time_limit" if budget.out_of_time else "precision_limit"
+        limit = np.where(budget.iterations >= budget.max_iterations, "iteration_limit", other)
+        return np.where(proven, "proven", limit).tolist()
 
     def _near(
         self, batch: Batch, budget: Budget, guess: Callable[[], Guess], previous: Carried
@@ -188,7 +208,7 @@ class Refined(OverTunnels):
         shares = np.array(solution.shares)
         for index in np.flatnonzero(np.asarray(solution.value) > -1 + 1e-9):
             program = lp.build_program(
-                self.tunnels, objective, self.capacities, batch.demands[index, :pairs]
+                self.tunnels, objective, self.capacities, np.asarray(batch.demands)[index, :pairs]
             )
             splits = lp.least_moved(program, shares[index, :k, :pairs].T, previous.splits)
             shares[index] = self.packed.sizes.slots(splits)
@@ -215,7 +235,7 @@ class LinearProgram(OverTunnels):
         self.batch_size = 1
 
     def solve(self, batch: Batch, budget: Budget, request: Request) -> Solution:
-        objective, demands = self.settings.objective, batch.demands[0, : self.tunnels.num_pairs]
+        objective, demands = self.settings.objective, self.tunnels.demands(request.matrices[0])
         program = lp.build_program(self.tunnels, objective, self.capacities, demands)
         splits, prices = lp.solve_program(program, objective, self.settings.method)
         return assess(
@@ -226,14 +246,15 @@ class LinearProgram(OverTunnels):
 class Unpriced(OverTunnels):
     """A method that has no prices of its own borrows PDHG's, but only when they are asked for."""
 
-    def prover(self, batch: Batch, solution: Solution) -> Callable[[], Solution]:
+    def prover(self, request: Request, solution: Solution) -> Callable[[], Solution]:
         settings = self.settings
 
         @functools.cache
         def proven() -> Solution:
-            budget = settings.budget(len(batch.demands))
+            task, budget = TASKS[settings.objective], settings.budget(len(request.matrices))
             with jax.enable_x64():
-                return prove(TASKS[settings.objective], batch, Goal(settings.gap), budget)
+                batch = self._batch(request._replace(before=None))
+                return jax.device_get(prove(task, batch, Goal(settings.gap), budget))
 
         return proven
 
@@ -264,7 +285,7 @@ class UnlistedEcmp(Method):
 
     def route(self, request: Request) -> Iterator[Routing]:
         network, objective = self.settings.network, self.settings.objective
-        for matrix in request.matrices:
+        for matrix in _without_diagonal(request.matrices):
             flow = ecmp.route_unlisted(network, self._hops, objective, self.capacities, matrix)
             yield self._routing(
                 capacities=self.capacities,
@@ -297,3 +318,26 @@ def prepare_ecmp(settings: Settings, capacities: np.ndarray, metric: str) -> Met
     return FixedShares(
         settings, capacities, pack([paths])[0], Carried(paths, splits, splits.sum(1))
     )
+
+
+def _without_diagonal(stack: np.ndarray) -> np.ndarray:
+    matrices = stack.astype(float)
+    np.einsum("tii->ti", matrices)[:] = 0
+    return matrices
+
+
+def _filled(rows: np.ndarray, size: int) -> np.ndarray:
+    """A short batch is filled up with empty matrices, which need no iterations."""
+    return rows if len(rows) == size else padded_to(rows.T, size).T
+
+
+@cached_jit()
+def _pair_demands(matrices: jax.Array, places: jax.Array) -> jax.Array:
+    return jax.vmap(lambda matrix: take(matrix.ravel(), places))(matrices)
+
+
+@cached_jit()
+def _under(table: Table, capacities: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The rest of a `Problem` with no demand. Returning its table too would copy that."""
+    problem = Problem.create(table, capacities, jnp.zeros(table.shape[1]))
+    return problem.capacities, problem.demands, problem.live

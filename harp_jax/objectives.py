@@ -19,6 +19,9 @@ class Objective(abc.ABC):
     may_drop_demand: bool
     sign: int  # 1 where a lower value is better, -1 where a higher one is.
 
+    def __repr__(self) -> str:
+        return self.name
+
     @abc.abstractmethod
     def value(self, problem: Problem, shares: jax.Array) -> jax.Array:
         """How good feasible shares are."""

@@ -3,8 +3,9 @@
 import copy
 import dataclasses
 import functools
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from harp_jax.objectives import BY_NAME
 from harp_jax.plans import Carried, Plan, onto_network, onto_tunnels
 from harp_jax.routing import Routing, Routings
 from harp_jax.solvers.slots import with_slots
-from harp_jax.tunnels.packing import Packed, pack
+from harp_jax.tunnels.packing import Packed, pack_alone
 from harp_jax.tunnels.paths import Tunnels
 
 # With fewer tunnel slots, the model takes longer than the iterations that it saves.
@@ -49,6 +50,8 @@ class Router:
             the exact optimum of a forecast does worse on what really comes.
         head_start: Whether `auto` starts from the packaged model. By default it does where that
             saves time once it has been compiled: with `prefer="none"`, from 50,000 tunnels on.
+        shard: Whether this machine's devices share out the pairs of each matrix. By default they do
+            if one device is too small, and otherwise share out the matrices of a stack.
     """
 
     def __init__(
@@ -66,6 +69,7 @@ class Router:
         time_limit: float | None = None,
         forecasts: bool = False,
         head_start: bool | None = None,
+        shard: bool | None = None,
     ) -> None:
         if isinstance(tunnels, Packed):
             self.packed, tunnels = tunnels, tunnels.tunnels
@@ -78,7 +82,7 @@ class Router:
         if (tunnels.network.nodes, tunnels.network.links) != (network.nodes, network.links):
             raise InputError("the tunnels belong to another network; find them on this one")
         self.network, self.tunnels, self.objective = network, tunnels, objective
-        self._slots = slots
+        self._slots, self._shard = slots, shard
         self._plan: Carried | None = None
         saved = None if checkpoint is None else self._load(checkpoint, method)
         self.method = method = method or (saved[0].name if saved else "auto")
@@ -162,7 +166,10 @@ class Router:
         """
         demands = self.network.checked_demands(demands)
         stack = demands.reshape(-1, *demands.shape[-2:])
-        routings = Routings(self._route(stack, capacities, history, start, previous))
+        batches = self._batches(stack, capacities, history, start, previous)
+        # A device works on each batch while the routings of the one before are put together.
+        started = itertools.pairwise(itertools.chain(batches, [()]))
+        routings = Routings(itertools.chain.from_iterable(batch for batch, _ in started))
         return routings if demands.ndim == 3 else routings[0]
 
     def route_each(
@@ -174,7 +181,8 @@ class Router:
         history: ArrayLike | None = None,
     ) -> Iterator[Routing]:
         """Like `route` on a stack, but holds only one batch in memory."""
-        return self._route(self.network.checked_series(series), capacities, history, start)
+        batches = self._batches(self.network.checked_series(series), capacities, history, start)
+        return itertools.chain.from_iterable(batches)
 
     def replay(self, routing: Routing, demands: ArrayLike) -> Routing:
         """What one of this router's routings does to another matrix, such as the one forecast.
@@ -187,19 +195,19 @@ class Router:
             raise InputError("the routing has other tunnels; give one of this router's")
         plan = onto_network(routing, self.network)
         method = methods.FixedShares(self._settings, routing.capacities, self.packed, plan)
-        matrix, *others = _without_diagonal(self.network.checked_series(demands))
+        matrix, *others = self.network.checked_series(demands)
         if others:
             raise InputError(f"{1 + len(others)} matrices; replay one at a time")
         return next(method.route(methods.Request(matrix[None])))
 
-    def _route(
+    def _batches(
         self,
         stack: np.ndarray,
         capacities: ArrayLike | None,
         history: ArrayLike | None,
         start: Routing | None = None,
         previous: Routing | Plan | None = None,
-    ) -> Iterator[Routing]:
+    ) -> Iterator[Iterable[Routing]]:
         varying = self._varying(capacities, len(stack))
         fixed = self.network.checked_capacities(capacities if varying is None else None)
         before = self._recent(history) if self.memory else None
@@ -210,13 +218,15 @@ class Router:
         )
         size = self.batch_size(fixed) if together and len(stack) > 1 else 1
         for first in range(0, len(stack), size):
-            matrices = _without_diagonal(stack[first : first + size])
+            matrices = stack[first : first + size]
             own = None if varying is None else varying[first : first + size]
             if own is not None and size == 1:
                 fixed, own = own[0], None
             request = methods.Request(matrices, size, start, before, carried, own)
-            for routing in self._prepare(fixed).route(request):
-                yield self._finished(routing, previous, carried)
+            routings = self._prepare(fixed).route(request)
+            if self._slots or previous is not None:
+                routings = (self._finished(routing, previous, carried) for routing in routings)
+            yield routings
             if before is not None:
                 before = np.concatenate([before, matrices])[-self.memory :]
 
@@ -276,10 +286,4 @@ class Router:
     @functools.cached_property
     def packed(self) -> Packed:
         """The tunnels with their table, which other routers can share."""
-        return pack([self.tunnels])[0]
-
-
-def _without_diagonal(stack: np.ndarray) -> np.ndarray:
-    matrices = stack.astype(float)
-    np.einsum("tii->ti", matrices)[:] = 0
-    return matrices
+        return pack_alone(self.tunnels, self._shard)

@@ -18,7 +18,8 @@ class Proof(NamedTuple):
     bound: float
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+# Not frozen, as a GPU routes a matrix in less time than a frozen one takes to make.
+@dataclasses.dataclass(eq=False, repr=False)
 class Routing:
     """How one matrix is routed, how good that is, and how good any routing could be.
 

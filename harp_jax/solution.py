@@ -8,20 +8,30 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 
-from harp_jax.compilation import map_batch, outer_jit
+from harp_jax.backends import map_batch
+from harp_jax.compilation import cached_jit
 from harp_jax.objectives import MLU, Objective
 from harp_jax.problem import Problem
 
+_MATRICES = "matrices"
 
-class Batch(NamedTuple):
+
+def batch_mesh() -> jax.sharding.Mesh:
+    return jax.sharding.Mesh(np.array(jax.local_devices()), (_MATRICES,))
+
+
+class Batch(struct.PyTreeNode):
     """Several matrices on one network."""
 
     network: Problem  # Its own demands are not used.
-    demands: np.ndarray  # [batch, P]
+    demands: chex.Array  # [batch, P]
     past: np.ndarray | None = None  # [batch, time, P] For a model that reads earlier demands.
-    wanted: np.ndarray | None = None  # [batch] False for a matrix that only fills the batch.
+    wanted: np.ndarray | None = None  # [batch] False for a filler, which a model may skip.
     capacities: np.ndarray | None = None  # [batch, E] In place of the network's.
+    # From `batch_mesh`. Each device then takes an equal part of the batch, and waits for no other.
+    mesh: jax.sharding.Mesh | None = struct.field(pytree_node=False, default=None)
 
     @property
     def no_prices(self) -> np.ndarray:
@@ -36,7 +46,13 @@ class Batch(NamedTuple):
                 network = Problem.create(network.table, capacities, demands)
             return function(network.with_demands(demands, past), *others)
 
-        return map_batch(one, self.demands, self.past, self.capacities, *others)
+        mapped: Any = functools.partial(map_batch, one)
+        if self.mesh is not None:
+            split = jax.P(_MATRICES)
+            mapped = jax.shard_map(
+                mapped, mesh=self.mesh, in_specs=split, out_specs=split, check_vma=False
+            )
+        return mapped(self.demands, self.past, self.capacities, *others)
 
 
 class Solution(NamedTuple):
@@ -62,7 +78,7 @@ def assess_one(
     return Solution(shares, problem.loads(shares), value, prices, bound)
 
 
-@functools.partial(outer_jit, static_argnums=0)
+@cached_jit(static=1)
 def assess(
     objective: Objective, batch: Batch, shares: jax.Array, prices: jax.Array | None = None
 ) -> Solution:
@@ -70,7 +86,7 @@ def assess(
     return batch.map(functools.partial(assess_one, objective), shares, prices)
 
 
-@functools.partial(outer_jit, static_argnums=0)
+@cached_jit(static=1)
 def assess_rescaled(
     objective: Objective, batch: Batch, shares: jax.Array, totals: jax.Array
 ) -> Solution:

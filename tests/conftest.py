@@ -24,9 +24,12 @@ def shared():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _compile_once(tmp_path_factory):
-    """Several tests build the same training step."""
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+def _own_cache(tmp_path_factory, worker_id):
+    """All workers share one, as many tests compile the same programs."""
+    folder = tmp_path_factory.getbasetemp()
+    os.environ["HARP_JAX_CACHE"] = str(
+        (folder if worker_id == "master" else folder.parent) / "cache"
+    )
 
 
 def pytest_addoption(parser):

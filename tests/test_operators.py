@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harp_jax.problem import Problem, link_values
+from harp_jax.tunnels.building import build_table
 from harp_jax.tunnels.operators import bottleneck, cost, loads, peak
 from harp_jax.tunnels.search import find_tunnels
-from harp_jax.tunnels.table import build_table, padded_to
+from harp_jax.tunnels.table import padded_to
 
 CASES = [(2, 0, 1, "shortest"), (9, 6, 3, "disjoint"), (45, 9, 4, "resilient")]
 cases, seeds = st.sampled_from(CASES), st.integers(0, 10**6)

@@ -14,6 +14,7 @@ import pytest
 from cases import audit, optimum, random_demands
 
 import harp_jax as harp
+from harp_jax.compilation import forget_programs
 from harp_jax.training import loop
 from harp_jax.training.soap import scale_by_soap
 
@@ -142,7 +143,7 @@ def save_three_steps(path):
             state = TrainState(params, optimizer.init(params))
             trainer = Trainer(SMALL, optimizer, source.buckets[0], devices)
             for seed in range(3):
-                state = trainer.update(state, source.batch(np.random.default_rng(seed), 6)[1])
+                state, _ = trainer.update(state, source.batch(np.random.default_rng(seed), 6)[1])
             moved = jax.tree.map(np.subtract, state.params, params)
             changes.append(np.concatenate([x.ravel() for x in jax.tree.leaves(moved)]))
     np.savez(path, one=changes[::2], four=changes[1::2], devices=jax.device_count())
@@ -214,11 +215,11 @@ def test_the_code_for_accelerators_gives_the_same_answers(trained, tmp_path, mon
 
     expected = results(tmp_path / "cpu")
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    jax.clear_caches()
+    forget_programs()
     try:
         np.testing.assert_allclose(results(tmp_path / "gpu"), expected, 1e-3)
     finally:
-        jax.clear_caches()
+        forget_programs()
 
 
 def test_a_finished_run_frees_its_compiled_step(tmp_path):

@@ -2,25 +2,19 @@
 
 import os
 import sys
-import warnings
+from concurrent.futures import ThreadPoolExecutor
 
-import platformdirs
-
-from harp_jax.cli.main import main
-
-_CACHE_BYTES = 500_000_000
+from harp_jax.cli.main import INTERRUPTED, main
 
 
 def run() -> int:
-    # Compiling takes most of a small job's time. JAX reads these when it is imported.
-    settings = {
-        "JAX_COMPILATION_CACHE_DIR": str(platformdirs.user_cache_path("harp_jax") / "compiled"),
-        "JAX_COMPILATION_CACHE_MAX_SIZE": str(_CACHE_BYTES),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
-    os.environ.update(settings | os.environ)
-    # JAX then compiles as if it had no cache.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     # A terminal that cannot show a node's name must not cost the user the result.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    return main()
+    try:
+        # Python hears Ctrl-C only in its main thread, and not while that is inside XLA or HiGHS.
+        return ThreadPoolExecutor(1).submit(main).result()
+    except KeyboardInterrupt:
+        if files := sys.modules.get("harp_jax.files"):
+            files.remove_unfinished()
+        print(file=sys.stderr, flush=True)
+        os._exit(INTERRUPTED)

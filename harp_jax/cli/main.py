@@ -8,6 +8,7 @@ from absl import flags
 
 from harp_jax.cli import evaluate, failures, generate, route, train
 from harp_jax.errors import InputError, printable
+from harp_jax.progress import stage, timing
 
 _COMMANDS: dict[str, ModuleType] = {
     "route": route,
@@ -16,6 +17,7 @@ _COMMANDS: dict[str, ModuleType] = {
     "failures": failures,
     "generate": generate,
 }
+INTERRUPTED = 130
 _HELP = {"-h", "-help", "--help"}
 
 
@@ -26,29 +28,39 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     if name not in _COMMANDS:
         return _refuse(f"there is no command '{name}'; choose from {', '.join(_COMMANDS)}")
-    return run_module(_COMMANDS[name], rest, f"harp {name}")
+    return run_module(_COMMANDS[name], rest, f"harp {name}", shows_progress=True)
 
 
 def run_module(
-    command: ModuleType, arguments: Sequence[str] | None = None, usage: str | None = None
+    command: ModuleType,
+    arguments: Sequence[str] | None = None,
+    usage: str | None = None,
+    *,
+    shows_progress: bool = False,
 ) -> int:
     """Runs a module that has `define_flags` and `run`, and returns the exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        _run(command, arguments, usage or f"python -m {getattr(command.__spec__, 'name', '')}")
+        _run(
+            command,
+            arguments,
+            usage or f"python -m {getattr(command.__spec__, 'name', '')}",
+            shows_progress,
+        )
     except InputError as error:
         return _refuse(str(error))
     except MemoryError:
         print("harp: out of memory; use fewer tunnels or matrices", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED
     return 0
 
 
-def _run(command: ModuleType, arguments: Sequence[str], usage: str) -> None:
+def _run(command: ModuleType, arguments: Sequence[str], usage: str, shows_progress: bool) -> None:
     values = flags.FlagValues()
     command.define_flags(values)
+    flags.DEFINE_bool("timings", False, "Say where the time went.", flag_values=values)
     if _HELP.intersection(arguments):
         print(f"Usage: {usage} [--flagfile=FILE] [FLAGS]\n\n{command.__doc__}\n")
         print("\n".join(_describe(values[flag]) for flag in values))
@@ -59,7 +71,10 @@ def _run(command: ModuleType, arguments: Sequence[str], usage: str) -> None:
         raise InputError(f"{error}; see `{usage} --help`") from None
     if unused:
         raise InputError(f"'{unused[0]}' belongs to no flag; see `{usage} --help`")
-    command.run(values)
+    with timing() as seconds, stage("Starting", shown=shows_progress):
+        command.run(values)
+    if values.timings:
+        print(", ".join(f"{name} {x:.3f} s" for name, x in seconds.items()), file=sys.stderr)
 
 
 def _refuse(message: str) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 from harp_jax.errors import InputError, counted, printable
 from harp_jax.files import PathLike, check_writable
 from harp_jax.network import Network
+from harp_jax.progress import end_display
 
 Lines = list[tuple[str, str]]
 
@@ -37,5 +38,6 @@ def describe_network(name: str, network: Network, default_capacity: str | None) 
 
 
 def print_summary(lines: Lines) -> None:
+    end_display()
     width = max(len(label) for label, _ in lines) + 2
     print("\n".join(f"{label:<{width}}{printable(text)}" for label, text in lines))

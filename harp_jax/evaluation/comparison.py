@@ -9,12 +9,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harp_jax.compilation import counting_compilations
+from harp_jax.compilation import COMPILING
 from harp_jax.datasets.history import Period, during
 from harp_jax.errors import InputError
 from harp_jax.objectives import BY_NAME
 from harp_jax.options import REFERENCES, check_choice
-from harp_jax.progress import progress_bar
+from harp_jax.progress import Stage, stage, timing
 from harp_jax.router import Router
 from harp_jax.routing import Routing
 from harp_jax.traffic.predictors import LONGEST_MEMORY, forecasts
@@ -110,17 +110,17 @@ def _compare(
     snapshots = [snapshot for period in periods for snapshot in period.times]
     proofs, results = [], []
     worst: dict[str, tuple[float, Routing]] = {}
-    with progress_bar("Evaluating", len(snapshots) * (1 + len(routers)), shown=progress) as bar:
+    with stage("Solving", len(snapshots) * (1 + len(routers)), shown=progress) as solving:
         for period in periods:
             routers, inputs = routers_of(period.tunnels), _Inputs.of(period, predictor, memory)
             objective, network = routers[0][1].objective, period.tunnels.network
             exact = Router(network, packed[period.tunnels], reference, objective, REFERENCE_GAP)
             for routing in inputs._replace(forecasts=None).route(exact):
                 proofs.append((routing.value, routing.bound))
-                bar.update()
+                solving.done += 1
             inputs = inputs._replace(batched=batched and inputs.batched)
             bounds = np.array(proofs[-len(period.times) :])[:, 1]
-            measured = [_measure(router, inputs, bounds, bar.update) for _, router in routers]
+            measured = [_measure(router, inputs, bounds, solving) for _, router in routers]
             results.append([numbers for numbers, _ in measured])
             for (label, _), (_, own) in zip(routers, measured, strict=True):
                 worst[label] = max(worst.get(label, own), own, key=operator.itemgetter(0))
@@ -171,7 +171,7 @@ class _Inputs(NamedTuple):
 
 
 def _measure(
-    router: Router, inputs: _Inputs, optima: np.ndarray, tick: Callable[[], object]
+    router: Router, inputs: _Inputs, optima: np.ndarray, solving: Stage
 ) -> tuple[np.ndarray, tuple[float, Routing]]:
     """[3, time] Values, unrouted shares and seconds; and how bad the worst routing is, with it."""
     worst: list[tuple[float, Routing]] = []
@@ -182,7 +182,7 @@ def _measure(
         rows.append((routing.value, routing.unrouted, seconds))
         own = sign * routing.value / (optima[index] or 1), routing
         worst = [max([*worst, own], key=operator.itemgetter(0))]
-        tick()
+        solving.done += 1
     return np.array(rows).T, worst[0]
 
 
@@ -193,11 +193,11 @@ def _timed(router: Router, inputs: _Inputs) -> Iterator[tuple[Routing, float]]:
         size = router.batch_size(inputs.capacities[0])
     for first in range(0, count, size):
         for _ in range(2):
-            with counting_compilations() as compiled:
+            with timing() as stages:
                 began = time.perf_counter()
                 routings = list(inputs.route(router, range(first, min(first + size, count))))
                 seconds = time.perf_counter() - began
-            if not compiled:
+            if COMPILING not in stages:
                 break
         yield from ((routing, seconds / len(routings)) for routing in routings)
 

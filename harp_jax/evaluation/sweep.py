@@ -8,7 +8,7 @@ import numpy as np
 
 from harp_jax.failures import Failure, reconnected
 from harp_jax.objectives import BY_NAME
-from harp_jax.progress import progress_bar
+from harp_jax.progress import stage
 from harp_jax.router import Router
 from harp_jax.routing import Routing
 from harp_jax.tunnels.packing import pack_alike
@@ -66,7 +66,7 @@ def sweep_failures(
 
     outcomes: list[tuple[Any, Outcome]] = []
     worst: list[tuple[Any, np.ndarray]] = []
-    with progress_bar("Failing", len(failures), shown=progress) as bar:
+    with stage("Solving", len(failures), shown=progress) as solving:
         for first in range(0, len(failures), _AT_ONCE):
             some = failures[first : first + _AT_ONCE]
             capacities = np.array([failure.strike(routing.capacities) for failure in some])
@@ -80,7 +80,7 @@ def sweep_failures(
                 outcomes.append((entry, outcome))
                 keep = heapq.heappush if len(worst) < KEPT_LOADS else heapq.heappushpop
                 keep(worst, (entry, np.array([first_levels, levels])))
-                bar.update()
+                solving.done += 1
     kept = dict(worst)
     return [x._replace(utilization=kept.get(entry)) for entry, x in sorted(outcomes, reverse=True)]
 

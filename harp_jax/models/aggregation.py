@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import jraph
 
-from harp_jax.compilation import map_batch, unfused
+from harp_jax.backends import map_batch, unfused
 from harp_jax.models.layers import matmul
 from harp_jax.problem import Problem, ratio
 from harp_jax.tunnels.crossings import Crossings, added, spread

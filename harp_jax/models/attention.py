@@ -1,9 +1,12 @@
 """HARP's set transformer, which describes each tunnel, and each link as part of a tunnel."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from harp_jax.backends import map_batch
 from harp_jax.models.blocks import Blocks, map_blocks
 from harp_jax.models.layers import LayerNorm, Linear
 
@@ -28,10 +31,9 @@ class EncoderLayer(nn.Module):
             Linear(width, name=name)(x).reshape(-1, HEAD_WIDTH, *mask.shape)
             for name in ("query", "key", "value")
         )
-        # The loop also keeps XLA from fusing the reshapes, which would stop it from vectorising.
-        heads = jax.lax.map(
-            lambda head: _attend(mask, *head), (queries * HEAD_WIDTH**-0.5, keys, values)
-        )
+        # A CPU's loop also keeps XLA from fusing the reshapes, which stops it from vectorising.
+        attend = functools.partial(_attend, mask)
+        heads = map_batch(attend, queries * HEAD_WIDTH**-0.5, keys, values)
         x = LayerNorm(name="norm_1")(x + Linear(width, name="mix")(heads.reshape(x.shape)))
         hidden = Linear(width, name="feed_1")(x)
         hidden *= 0.5 + 0.5 * jax.lax.erf(hidden * 0.5**0.5)

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from harp_jax.compilation import on_cpu
+from harp_jax.backends import on_cpu
 from harp_jax.tunnels.paths import Tunnels, pad_runs
 from harp_jax.tunnels.table import Sizes
 
 # Each group is compiled apart, which takes longer than padding this much work would.
 _MAX_GROUPS = 8
-_LEAST_SAVING = 20_000
+_LEAST_SAVING, _LEAST_ACCELERATOR_SAVING = 20_000, 2_000_000
 
 
 class Blocks(struct.PyTreeNode):
@@ -37,10 +37,11 @@ def build_blocks(tunnels: Tunnels, sizes: Sizes) -> Blocks:
     """The shapes depend on `sizes` alone."""
     starts, hops, cls = sizes.slots(tunnels.starts), sizes.slots(tunnels.hops), sizes.links
     by_hops = np.array([0, *sizes.by_hops])
-    lanes = _lanes(by_hops)
+    limits = _group_limits(by_hops)
+    lanes = _lanes(by_hops, len(limits))
     first_token = np.zeros(hops.shape, np.uint32)
     groups, used, shorter = [], 0, 0
-    for longest in _group_limits(by_hops):
+    for longest in limits:
         members = (hops > shorter) & (hops <= longest)
         count, room = int(members.sum()), int(by_hops[shorter + 1 : longest + 1].sum())
         width = longest + 1
@@ -104,10 +105,11 @@ def _map_blocks_backward(
 map_blocks.defvjp(_map_blocks_forward, _map_blocks_backward)
 
 
-def _lanes(by_hops: np.ndarray) -> int:
-    block_tokens = 2_500 if on_cpu() else 1_000_000
+def _lanes(by_hops: np.ndarray, groups: int) -> int:
+    # Each group's last block is padded, and an accelerator wants as few blocks as it can get.
+    block_tokens, blocks = (2_500, 16) if on_cpu() else (1_000_000, groups**2)
     mean_tokens = 1 + by_hops @ np.arange(len(by_hops)) / max(by_hops.sum(), 1)
-    lanes = min(block_tokens / mean_tokens, by_hops.sum() / 16)
+    lanes = min(block_tokens / mean_tokens, by_hops.sum() / blocks + (0 if on_cpu() else 16))
     # An odd multiple of the vector width keeps a block's rows out of each other's cache sets.
     return 16 * (int(lanes) // 16 | 1)
 
@@ -115,11 +117,12 @@ def _lanes(by_hops: np.ndarray) -> int:
 def _group_limits(by_hops: np.ndarray) -> list[int]:
     """The most hops in each group. Merges the neighbours that it costs least to pad alike."""
     limits, counts = np.flatnonzero(by_hops), by_hops[by_hops > 0]
+    least = _LEAST_SAVING if on_cpu() else _LEAST_ACCELERATOR_SAVING
     while len(limits) > 1:
         work = (limits + 1) * (limits + 13)  # Dense layers cost as much as 12 tokens' attention.
         padding = counts[:-1] * np.diff(work)
         cheapest = padding.argmin()
-        if len(limits) <= _MAX_GROUPS and padding[cheapest] > _LEAST_SAVING:
+        if len(limits) <= _MAX_GROUPS and padding[cheapest] > least:
             break
         counts[cheapest + 1] += counts[cheapest]
         limits, counts = np.delete(limits, cheapest), np.delete(counts, cheapest)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from harp_jax.compilation import on_cpu, outer_jit
+from harp_jax.compilation import cached_jit
 from harp_jax.models.base import ModelConfig, Output
 from harp_jax.objectives import BY_NAME
 from harp_jax.problem import Problem
@@ -46,12 +46,12 @@ class TrainedModel:
         return encoded[1]
 
 
-@functools.partial(outer_jit, static_argnums=0)
+@cached_jit(static=1)
 def _encode(config: ModelConfig, params: Any, layout: Any, network: Problem) -> Any:
     return config.encode(params, layout, network)
 
 
-@functools.partial(outer_jit, static_argnums=0)
+@cached_jit(static=1)
 def _solve(config: ModelConfig, params: Any, encoding: Any, batch: Batch) -> Solution:
     def one(problem: Problem) -> Solution:
         shares = config.solve(params, encoding, problem).shares
@@ -60,14 +60,14 @@ def _solve(config: ModelConfig, params: Any, encoding: Any, batch: Batch) -> Sol
     return _for_each(one, batch)
 
 
-@functools.partial(outer_jit, static_argnums=0)
+@cached_jit(static=1)
 def _guess(config: ModelConfig, params: Any, encoding: Any, batch: Batch) -> Output:
     return _for_each(functools.partial(config.solve, params, encoding), batch)
 
 
 def _for_each(function: Callable[[Problem], Any], batch: Batch) -> Any:
     def one(problem: Problem, wanted: jax.Array | None) -> Any:
-        if wanted is None or len(batch.demands) == 1 or not on_cpu():
+        if wanted is None:
             return function(problem)
         traced_once = jax.jit(function)
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(traced_once, problem))

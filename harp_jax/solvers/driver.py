@@ -4,7 +4,6 @@ Call everything here under `jax.enable_x64`.
 """
 
 import dataclasses
-import functools
 import time
 from typing import Any, NamedTuple
 
@@ -13,8 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harp_jax.compilation import on_cpu, outer_jit
+from harp_jax.backends import on_cpu
+from harp_jax.compilation import cached_jit
 from harp_jax.problem import Problem, cast
+from harp_jax.progress import report
 from harp_jax.solution import Batch, Solution
 from harp_jax.solvers import pdhg
 from harp_jax.solvers.programs import Task
@@ -81,23 +82,23 @@ def iterate(
     size = len(batch.demands)
     goals = np.stack([np.broadcast_to(part, size) for part in goal], axis=1).astype(dtype)
     allowed = np.minimum(np.broadcast_to(budget.max_iterations - budget.iterations, size), most)
-    work = size * (batch.network.live.size + 5_000) / (1e8 if on_cpu() else 5e9)
-    stretch = max(int(1 / work), pdhg.STEPS_PER_CHECK)
-    state, until = _begin(kind, dtype, batch, details, guess), 0
+    slots = size * batch.network.live.size
+    stretch = int(1e8 / (slots + 5e3 * size) if on_cpu() else 1e10 / (slots + 1e6))
+    stretch = max(stretch, pdhg.STEPS_PER_CHECK)
+    state, until = _begin(kind, np.dtype(dtype).name, batch, details, guess), 0
     while True:
         until += 0 if budget.out_of_time else stretch
         limits = np.minimum(until, allowed).astype(np.int32)
         state, solution = _advance(kind, batch, details, state, goals, limits)
-        iterations = np.asarray(state.iterations)
+        iterations, *_ = jax.device_get((state.iterations, solution.value, solution.bound))
         if budget.out_of_time or ((iterations < limits) | (limits == allowed)).all():
             budget.iterations = budget.iterations + iterations
             return solution
+        report(f"iteration {(budget.iterations + iterations).max():,}")
 
 
-@functools.partial(outer_jit, static_argnums=(0, 1))
-def _begin(
-    kind: type[Task], dtype: jax.typing.DTypeLike, batch: Batch, details: Any, guess: Any
-) -> pdhg.State:
+@cached_jit(static=2)
+def _begin(kind: type[Task], dtype: str, batch: Batch, details: Any, guess: Any) -> pdhg.State:
     def one(problem: Problem, details: Any, guess: Any) -> pdhg.State:
         task = kind.create(problem, details)
         shares, prices = guess or (0 * problem.even_shares, 0 * problem.capacities)
@@ -108,7 +109,7 @@ def _begin(
     return batch.map(one, details, guess)
 
 
-@functools.partial(outer_jit, static_argnums=0, donate_argnums=3)
+@cached_jit(static=1, donated=2)
 def _advance(
     kind: type[Task],
     batch: Batch,

@@ -19,6 +19,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from harp_jax.backends import on_cpu
 from harp_jax.problem import Problem, ratio
 from harp_jax.tunnels.operators import cost
 
@@ -148,7 +149,9 @@ def advance(program: Program, state: State, goal: Goal, limit: jax.typing.ArrayL
             )
             return reflected, result
 
-        point, result = jax.lax.fori_loop(0, STEPS_PER_CHECK, halpern, (state.point, state.point))
+        point, result = jax.lax.fori_loop(
+            0, STEPS_PER_CHECK, halpern, (state.point, state.point), unroll=not on_cpu()
+        )
         state = state._replace(
             point=point,
             best=better(state.best, program.score(*result)),

@@ -3,8 +3,11 @@
 import jax
 import jax.numpy as jnp
 
-from harp_jax.compilation import unfused
+from harp_jax.backends import on_cpu, unfused
 from harp_jax.problem import ratio
+
+# Up to here, an accelerator compares every two links sooner than it gets through a short loop.
+_MOST_COMPARED = 10_000
 
 
 def descend_shares(
@@ -85,9 +88,9 @@ def group_sums(values: jax.Array, groups: jax.Array | None) -> jax.Array:
 
 
 def _sum_peers(values: jax.Array, groups: jax.Array | None) -> jax.Array:
-    return (
-        values if groups is None else jnp.where(groups[:, None] == groups[None], values, 0)
-    ).sum(0)
+    if groups is not None:
+        values = jnp.where(groups[:, None] == groups[None], values, 0)
+    return values.sum(0)
 
 
 def unit_prices(prices: jax.Array, steps: jax.Array, capacities: jax.Array) -> jax.Array:
@@ -97,6 +100,11 @@ def unit_prices(prices: jax.Array, steps: jax.Array, capacities: jax.Array) -> j
     def level_for(priced: jax.Array) -> jax.Array:
         worth, rate = (jnp.where(priced, capacities * x, 0).sum() for x in (prices, slope))
         return ratio(worth - 1, rate)
+
+    if not on_cpu() and len(prices) <= _MOST_COMPARED:
+        # No set of links gives a level above the right one, and that set is among these.
+        level = jax.vmap(lambda at: level_for(prices >= slope * at))(ratio(prices, slope))
+        return jnp.maximum(prices - slope * level.max(), 0)
 
     def rise(levels: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         level, _ = levels

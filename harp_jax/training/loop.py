@@ -18,7 +18,7 @@ from harp_jax.errors import InputError
 from harp_jax.files import PathLike, digest, naming
 from harp_jax.objectives import BY_NAME
 from harp_jax.options import check_objective
-from harp_jax.progress import progress_bar
+from harp_jax.progress import stage
 from harp_jax.training.config import TrainConfig, TrainPlan, build_optimizer
 from harp_jax.training.step import Trainer, TrainState
 from harp_jax.training.workdir import Progress, Workdir
@@ -85,9 +85,9 @@ def train_on(
         TrainState(params, jax.jit(build_optimizer(model, plan).init)(params))
     )
     resumed_from = done.step
-    with progress_bar("Training", plan.steps, shown=progress, initial=done.step) as bar:
+    with stage("Training", plan.steps, done=done.step, shown=progress) as training:
         for state, number, loss in _run(config, plan, source, first, done, devices):
-            bar.update(number - bar.n)
+            training.done = number
             if loss is None:
                 continue
             done = done._replace(step=number, recent=[*done.recent, loss][-2 * _WINDOW :])
@@ -95,9 +95,7 @@ def train_on(
                 done = done._replace(best_step=number, best_loss=loss)
                 save_model(workdir, model, state.params, step=number)
             folder.save(state, done)
-            bar.set_postfix_str(
-                f"validation {objective.name} {math.exp(objective.sign * loss):.5g}"
-            )
+            training.note = f"validation {objective.name} {math.exp(objective.sign * loss):.5g}"
             if _has_settled(plan, done):
                 break
     best_value = math.exp(objective.sign * done.best_loss)
@@ -161,6 +159,6 @@ def _run(
         bucket, examples = source.batch(random, plan.batch_size)
         seeds = random.integers(2**32, size=examples.seen.shape[:2], dtype=np.uint32)
         examples = examples._replace(seeds=seeds)
-        state = trainer(bucket).update(jax.block_until_ready(state), examples)
+        state, _ = trainer(bucket).update(jax.block_until_ready(state), examples)
         due = number % plan.validate_every == 0 or number == plan.steps
         yield state, number, validation_loss(state.params) if due else None

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from harp_jax.compilation import batch_size, on_cpu, outer_jit
+from harp_jax.backends import batch_size, on_cpu
+from harp_jax.compilation import CachedJit, cached_jit
 from harp_jax.datasets.source import Examples
 from harp_jax.models.base import ModelConfig
 from harp_jax.problem import Problem
@@ -23,8 +24,20 @@ class TrainState(NamedTuple):
     optimizer: optax.OptState
 
 
+class Measures(NamedTuple):
+    """Of one step."""
+
+    loss: jax.Array  # The mean over the batch.
+    gradient_norm: jax.Array
+    skipped: jax.Array  # Whether anything was not finite, so that the state stayed as it was.
+
+
 class Trainer:
-    """Updates and scores a model on examples from one bucket of networks."""
+    """Updates and scores a model on examples from one bucket of networks.
+
+    After `jax.distributed.initialize`, every process must give it the same examples. Each then
+    works on its own part of them.
+    """
 
     def __init__(
         self,
@@ -33,28 +46,37 @@ class Trainer:
         bucket: Sequence[Packed],
         devices: Sequence[Any] | None = None,
     ) -> None:
-        self._config = config
-        self._devices = devices or jax.local_devices()
+        self._config, self._devices = config, list(devices or jax.devices())
+        self._is_local = np.array([x.process_index == jax.process_index() for x in self._devices])
         together = max(batch_size(bucket[0].table.hops.size) // (1 if on_cpu() else 4), 1)
         self._together = together if config.batches_well or not on_cpu() else 1
-        mesh = jax.sharding.Mesh(np.array(self._devices), (_AXIS,))
+        mesh = jax.sharding.Mesh(np.array(self._devices)[self._is_local], (_AXIS,))
         self._everywhere = jax.NamedSharding(mesh, jax.P())
         networks = [(x.table, config.layout(x.tunnels, x.sizes)) for x in bucket]
         stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *networks)
         self._networks = jax.device_put(stacked, self._everywhere)
-        update = functools.partial(_update, config, optimizer)
         axes: Any = {"in_axes": (None, None, None, 0), "out_axes": None}
+        update = functools.partial(_update, config, optimizer)
+        self.step: Callable[..., Any] = jax.pmap(update, _AXIS, devices=self._devices, **axes)
         # `pmap` alone never frees what it compiles, and a search over some dozens of runs would
-        # use up the process's memory maps.
-        self._step = outer_jit(jax.pmap(update, _AXIS, devices=self._devices, **axes))
+        # use up the process's memory maps. Across processes, no `jit` can hold it.
+        self._step = CachedJit(self.step) if self._is_local.all() else self.step
+        self._latest: TrainState | None = None
 
-    def update(self, state: TrainState, examples: Examples) -> TrainState:
+    def update(self, state: TrainState, examples: Examples) -> tuple[TrainState, Measures]:
         """Takes one step. Every call needs examples of the same shape, and the first compiles."""
+        self._latest, measures = self._step(*self.arguments(state, examples))
+        return self._latest, measures
+
+    def arguments(self, state: TrainState, examples: Examples) -> tuple[Any, ...]:
+        """What `step` takes."""
         if examples.seeds is None:
             examples = examples._replace(seeds=np.zeros(examples.seen.shape[:2], np.uint32))
-        state, size = jax.device_put(state, self._everywhere), np.prod(examples.seen.shape[:2])
+        if state is not self._latest:  # Placing it takes longer than a GPU's whole step.
+            state = jax.device_put(state, self._everywhere)
         spread = _spread(examples, len(self._devices), self._together)
-        return self._step(state, self._networks, np.float32(size), spread)
+        size = np.float32(np.prod(examples.seen.shape[:2]))
+        return state, self._networks, size, jax.tree.map(lambda x: x[self._is_local], spread)
 
     def scores(self, params: Any, examples: Examples) -> np.ndarray:
         """[networks, matrices] The objective's loss on each."""
@@ -69,12 +91,19 @@ def _update(
     networks: Any,
     size: jax.Array,
     examples: Examples,
-) -> TrainState:
+) -> tuple[TrainState, Measures]:
     of_network = functools.partial(_gradient, config, state.params, networks)
     total = jax.lax.psum(_summed(functools.partial(_in_chunk, of_network), examples), _AXIS)
-    gradient = jax.tree.map(lambda x: x / size, total)
+    gradient, loss = jax.tree.map(lambda x: x / size, total)
     updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
-    return TrainState(optax.apply_updates(state.params, updates), optimizer_state)
+    new = TrainState(optax.apply_updates(state.params, updates), optimizer_state)
+    # A finite gradient can still overflow in the optimizer.
+    finite = jnp.isfinite(jnp.concatenate([x.ravel() for x in _numbers((gradient, new))])).all()
+    return optax.tree.where(finite, new, state), Measures(loss, optax.tree.norm(gradient), ~finite)
+
+
+def _numbers(tree: Any) -> list[jax.Array]:
+    return [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
 
 
 def _spread(examples: Examples, devices: int, together: int) -> Examples:
@@ -120,33 +149,35 @@ def _summed(of_chunk: Callable[[Any], Any], items: Any) -> Any:
 
 
 def _gradient(config: ModelConfig, params: Any, networks: Any, example: Examples) -> Any:
-    """Sums over the matrices of one network, which share its encoding."""
+    """The gradient and the loss, summed over one network's matrices, which share its encoding."""
     layout, network = _network(networks, example)
     learned, pull_back, fixed = jax.vjp(
         lambda params: config.encode(params, layout, network), params, has_aux=True
     )
 
-    def loss(weights: tuple[Any, Any], matrix: Examples) -> jax.Array:
+    def loss(weights: tuple[Any, Any], matrix: Examples) -> tuple[jax.Array, jax.Array]:
         problems, key = _problems(network, matrix), jax.random.key(matrix.seeds)
-        return config.loss(weights[0], (weights[1], fixed), *problems, key)
+        value = config.loss(weights[0], (weights[1], fixed), *problems, key)
+        return value, jnp.where(matrix.seen.any(), value, 0)
 
     def limited(matrix: Examples) -> Any:
-        gradient = jax.grad(loss)((params, learned), matrix)
+        gradient, value = jax.grad(loss, has_aux=True)((params, learned), matrix)
         excess = jnp.maximum(optax.tree.norm(gradient) / config.recipe.gradient_limit, 1)
         counts = jnp.isfinite(excess) & matrix.seen.any()
-        return jax.tree.map(lambda x: jnp.where(counts, x / excess, 0), gradient)
+        return jax.tree.map(lambda x: jnp.where(counts, x / excess, 0), gradient), value
 
     def of_chunk(chunk: Examples) -> Any:
         if config.recipe.gradient_limit is not None:
             return _in_chunk(limited, chunk)
         # The gradient of a sum needs no copy of the weights for each matrix.
-        return jax.grad(lambda x: _in_chunk(functools.partial(loss, x), chunk))((params, learned))
+        summed = jax.grad(lambda x: _in_chunk(functools.partial(loss, x), chunk), has_aux=True)
+        return summed((params, learned))
 
-    direct, through_encoding = _summed(of_chunk, _matrices(example))
-    return optax.tree.add(direct, pull_back(through_encoding)[0])
+    (direct, through_encoding), value = _summed(of_chunk, _matrices(example))
+    return optax.tree.add(direct, pull_back(through_encoding)[0]), value
 
 
-@functools.partial(outer_jit, static_argnums=(0, 1))
+@cached_jit(static=2)
 def _scores(
     config: ModelConfig, together: int, params: Any, networks: Any, examples: Examples
 ) -> jax.Array:

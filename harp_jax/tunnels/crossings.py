@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from harp_jax.compilation import map_batch, on_cpu
+from harp_jax.backends import map_batch, on_cpu
 from harp_jax.tunnels.operators import take
 from harp_jax.tunnels.paths import Tunnels, run_starts
 from harp_jax.tunnels.table import Sizes, padded_to

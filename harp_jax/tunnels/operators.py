@@ -7,13 +7,14 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from harp_jax.compilation import unfused, unfused_gradient
+from harp_jax.backends import on_cpu, unfused, unfused_gradient
 from harp_jax.network import MAX_NODES
-from harp_jax.tunnels.table import Cut, Table
+from harp_jax.tunnels.table import PAIRS, Cut, Table
 
 _POSITION_BITS = MAX_NODES.bit_length()
 # Links in a chain can have equal loads that rounding makes unequal, by the order of summation.
 _TIE = 1e-5
+_BY_PAIR, _WHOLE = jax.P(None, PAIRS), jax.P()
 _GATHER = jax.lax.GatherDimensionNumbers((), (0,), (0,))
 _SCATTER = jax.lax.ScatterDimensionNumbers((), (0,), (0,))
 
@@ -37,8 +38,17 @@ def peak(table: Table, link_values: jax.Array) -> jax.Array:
 def loads(table: Table, flows: jax.Array) -> jax.Array:
     """[K, P] -> [E] Adds tunnel flows onto links: the transpose of `cost`."""
     chex.assert_shape(flows, table.shape)
+    if table.mesh is not None:
+        return _on_shards(
+            lambda *own: jax.lax.psum(loads(*own), PAIRS), table, flows, _BY_PAIR, _WHOLE
+        )
     flows = unfused_gradient(flows.ravel())
     sizes = [len(cut.first_hops) for cut in table.cuts[1:]] + [table.base.shape[1]]
+    if table.users:
+        for users, size in zip(table.users, [*sizes, table.num_links], strict=True):
+            rows = unfused(take(unfused(flows), users.paths).sum(1))
+            flows = jnp.zeros(size, flows.dtype).at[users.used].add(rows, mode="drop")
+        return flows
     for cut, size in zip(table.cuts, sizes, strict=True):
         # Neighbours often share a half. Taking turns over several sums, they need not wait.
         sums = 4 if len(flows) > 10 * size else 1
@@ -95,11 +105,34 @@ def _fold(
     join: Callable[[jax.Array, jax.Array, Cut], jax.Array],
 ) -> jax.Array:
     chex.assert_shape(link_values, (table.num_links,))
+    if table.mesh is not None:
+        return _on_shards(
+            lambda own, x: _fold(own, x, reduce, join), table, link_values, _WHOLE, _BY_PAIR
+        )
     values = unfused(reduce(take(unfused(link_values), table.base)))
     for cut in reversed(table.cuts):
         first, second = (
             jax.lax.gather(values, half, _GATHER, (1,), mode="clip")
             for half in (cut.first, cut.second)
         )
-        values = unfused(join(first, second, cut))
+        values = join(first, second, cut)
+        # An accelerator is quicker to repeat the last two look-ups than to store their result.
+        values = unfused(values) if on_cpu() or cut is not table.cuts[0] else values
     return values.reshape(table.shape)
+
+
+def _on_shards(
+    function: Callable[[Table, jax.Array], jax.Array],
+    table: Table,
+    values: jax.Array,
+    given: jax.P,
+    returned: jax.P,
+) -> jax.Array:
+    """Runs an operator on each device's own table."""
+    return jax.shard_map(
+        lambda own, values: function(own.replace(mesh=None), values),
+        mesh=table.mesh,
+        in_specs=(table.partition, given),
+        out_specs=returned,
+        check_vma=False,
+    )(table, values)

@@ -1,20 +1,26 @@
 """Pads the tunnels of many networks to a few shapes, so that each shape compiles once."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from harp_jax.backends import free_device_bytes
 from harp_jax.network import Network
+from harp_jax.tunnels.building import build_sharded_table, build_tables
 from harp_jax.tunnels.paths import Tunnels
-from harp_jax.tunnels.table import Sizes, Table, build_tables, padded_to
+from harp_jax.tunnels.table import Sizes, Table, padded_to
 
 _MOST_PADDING = 3
 # Below this many slots, padding costs next to nothing.
 _SMALL = 1_000
+_BYTES_PER_SLOT = 200  # On a device, at the peak of the default method.
 
 
-class Packed(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Packed:
     """Tunnels with their table, which other networks' may match in shape."""
 
     tunnels: Tunnels
@@ -24,6 +30,12 @@ class Packed(NamedTuple):
     @property
     def network(self) -> Network:
         return self.tunnels.network
+
+    @functools.cached_property
+    def places(self) -> jax.Array:
+        """[P] `Tunnels.places` on a device, padded with an index out of range."""
+        places = padded_to(self.tunnels.places, self.sizes.pairs, self.network.num_nodes**2)
+        return jax.device_put(places.astype(np.int32))
 
     def demands(self, matrices: np.ndarray) -> np.ndarray:
         """[..., nodes, nodes] -> [..., P]"""
@@ -55,3 +67,14 @@ def pack_alike(group: Sequence[Tunnels]) -> list[Packed]:
     sizes = Sizes.fitting(group)
     tables = build_tables(group, sizes)
     return [Packed(tunnels, sizes, table) for tunnels, table in zip(group, tables, strict=True)]
+
+
+def pack_alone(tunnels: Tunnels, shard: bool | None = None) -> Packed:
+    """With `shard`, each device holds only its own pairs. By default, if one is too small."""
+    devices, sizes = jax.local_devices(), Sizes.fitting([tunnels])
+    if shard is None:
+        shard = tunnels.hops.size * _BYTES_PER_SLOT > (free_device_bytes() or np.inf)
+    if not shard or len(devices) == 1:
+        return pack_alike([tunnels])[0]
+    sizes = sizes._replace(pairs=-(-sizes.pairs // len(devices)) * len(devices))
+    return Packed(tunnels, sizes, build_sharded_table(tunnels, sizes, devices))

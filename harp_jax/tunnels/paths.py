@@ -105,6 +105,18 @@ class Tunnels:
         rows[tuple(self.pairs.T)] = np.arange(self.num_pairs)
         return rows
 
+    @functools.cached_property
+    def connects(self) -> np.ndarray:
+        """[nodes, nodes] Whether the pair has a tunnel."""
+        connects = np.append(self.hops.any(1), False)[self.rows]
+        connects.flags.writeable = False  # Routings share it.
+        return connects
+
+    @functools.cached_property
+    def places(self) -> np.ndarray:
+        """[pairs] Where each pair is in a flattened matrix."""
+        return np.ravel_multi_index(tuple(self.pairs.T), (self.network.num_nodes,) * 2)
+
     def path(self, row: int, slot: int) -> list[str]:
         """The node names along one tunnel."""
         start, network = self.starts[row, slot], self.network
@@ -118,8 +130,8 @@ class Tunnels:
 
     def demands(self, matrices: np.ndarray) -> np.ndarray:
         """[..., nodes, nodes] -> [..., pairs]"""
-        sources, targets = self.pairs.T
-        return matrices[..., sources, targets].astype(float)
+        flat = matrices.reshape(*matrices.shape[:-2], self.network.num_nodes**2)
+        return np.asarray(flat.take(self.places, -1), float)
 
     def live(self, capacities: np.ndarray) -> np.ndarray:
         """[pairs, K] Whether each slot holds a tunnel whose links are all up."""
@@ -137,6 +149,11 @@ class Tunnels:
     def padded(self) -> np.ndarray:
         """The tunnel-edge table: [pairs, K, hops] link indices, padded with -1."""
         return pad_runs(self.links, self.starts, self.hops, self.hops.max(initial=1), -1)
+
+    def of_rows(self, rows: slice) -> Self:
+        """The tunnels of some pairs only."""
+        pairs, starts, hops = self.pairs[rows], self.starts[rows], self.hops[rows]
+        return dataclasses.replace(self, pairs=pairs, starts=starts, hops=hops)
 
     def replaced_by(self, other: "Tunnels") -> Self:
         """These tunnels, except that the pairs of `other`, which has the same K, take its own."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from harp_jax.errors import InputError
 from harp_jax.network import Network
 from harp_jax.options import MAX_K, TUNNEL_RULES, check_choice
-from harp_jax.progress import progress_bar
+from harp_jax.progress import stage
 from harp_jax.tunnels.disjoint import disjoint_paths, make_resilient
 from harp_jax.tunnels.graph import (
     Graph,
@@ -73,11 +73,11 @@ def find_tunnels(
     found = []
     with (
         ThreadPoolExecutor(os.cpu_count()) as pool,
-        progress_bar("Finding tunnels", int(searched.sum()), shown=progress) as bar,
+        stage("Finding tunnels", int(searched.sum()), shown=progress) as searching,
     ):
         for result in pool.map(search, range(size)):
             found.append(result)
-            bar.update(len(result[0]))
+            searching.done += len(result[0])
     hops, lengths, links = map(np.concatenate, zip(*found, strict=True))
     del found
 

@@ -5,7 +5,6 @@ Pairs come last so that vector lanes are full. E and P are padded up to `bucket`
 similar networks share compiled code.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -14,12 +13,9 @@ import numpy as np
 from flax import struct
 from numpy.typing import ArrayLike
 
-from harp_jax.tunnels.paths import Tunnels, pad_runs
-from harp_jax.tunnels.segments import Halves, cut_in_two
+from harp_jax.tunnels.paths import Tunnels
 
-# What one more level costs in kernel launches, counted in table cells.
-_LEVEL_OVERHEAD = 1_000
-_NOWHERE = 2**28
+PAIRS = "pairs"  # The axis of a sharded table's mesh.
 
 
 class Cut(struct.PyTreeNode):
@@ -34,17 +30,38 @@ class Cut(struct.PyTreeNode):
     first_hops: jax.Array  # [paths]
 
 
+class Users(struct.PyTreeNode):
+    """The paths that use each segment or link, in rows of equal width.
+
+    On an accelerator, gathering and summing these takes half as long as a scatter of the paths.
+    """
+
+    paths: jax.Array  # [rows, width] Padded with an index out of range.
+    used: jax.Array  # [rows] Ascending.
+
+
 class Table(struct.PyTreeNode):
-    """The tunnel-edge table, with the halves that tunnels share stored once."""
+    """The tunnel-edge table, with the halves that tunnels share stored once.
+
+    With a mesh, each device has the table of its own pairs, and the arrays join them end to end.
+    """
 
     hops: jax.Array  # [K, P] 0 marks an empty slot.
     cuts: tuple[Cut, ...]  # The first cuts the [K, P] tunnels; each next, the halves before it.
     base: jax.Array  # [hops, segments] The last halves' links, padded with an index out of range.
     num_links: int = struct.field(pytree_node=False)
+    users: tuple[Users, ...] = ()  # On an accelerator: of each cut's halves, and then of the links.
+    mesh: jax.sharding.Mesh | None = struct.field(pytree_node=False, default=None)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.hops.shape
+
+    @property
+    def partition(self) -> Self:
+        """Along which axis each array is sharded."""
+        first, last = jax.P(PAIRS), jax.P(None, PAIRS)
+        return jax.tree.map(lambda _: first, self).replace(hops=last, base=last)
 
 
 def bucket(size: int, *, bits: int = 5) -> int:
@@ -81,46 +98,3 @@ class Sizes(NamedTuple):
     def slots(self, values: np.ndarray) -> np.ndarray:
         """[pairs, k] -> [K, P]"""
         return padded_to(padded_to(values, self.k).T, self.pairs)
-
-
-def build_table(tunnels: Tunnels) -> Table:
-    """Cuts the tunnels into segments for as long as that saves work, and moves them to a device."""
-    return build_tables([tunnels], Sizes.fitting([tunnels]))[0]
-
-
-def build_tables(group: Sequence[Tunnels], sizes: Sizes) -> list[Table]:
-    """Like `build_table` on each, but padded to one shape."""
-    hops = [sizes.slots(tunnels.hops) for tunnels in group]
-    level = [
-        cut_in_two(t.network, t.links, sizes.slots(t.starts).ravel(), slots.ravel())
-        for t, slots in zip(group, hops, strict=True)
-    ]
-    cuts = [[_cut(halves, hops[0].size) for halves in level]]
-    while True:
-        count, width = _extent(level)
-        size = bucket(count + 1, bits=3)
-        finer = [
-            cut_in_two(t.network, t.links, halves.starts, halves.hops)
-            for t, halves in zip(group, level, strict=True)
-        ]
-        saved = count * (width - 2) - math.prod(_extent(finer))
-        if saved < max(_LEVEL_OVERHEAD, hops[0].size / 50):
-            break
-        cuts.append([_cut(halves, size) for halves in finer])
-        level = finer
-    tables = []
-    for tunnels, slots, halves, *own in zip(group, hops, level, *cuts, strict=True):
-        base = pad_runs(tunnels.links, halves.starts, halves.hops, bucket(width, bits=3), _NOWHERE)
-        base = padded_to(base.T, size, _NOWHERE)
-        tables.append(Table(jax.device_put(slots), tuple(own), jax.device_put(base), sizes.links))
-    return tables
-
-
-def _extent(level: Sequence[Halves]) -> tuple[int, int]:
-    """The most segments of any network, and the most hops of any segment."""
-    return max(len(x.hops) for x in level), max(x.hops.max(initial=1) for x in level)
-
-
-def _cut(halves: Halves, size: int) -> Cut:
-    ids = padded_to(np.where(halves.ids < 0, _NOWHERE, halves.ids), size, _NOWHERE)
-    return Cut(*jax.device_put([*ids[:, :, None], padded_to(halves.first_hops, size)]))
