@@ -4,7 +4,6 @@ The cache may be missing, full, spoiled or in use by another run. That only ever
 """
 
 import contextlib
-import functools
 import hashlib
 import os
 from collections.abc import Mapping
@@ -14,12 +13,17 @@ import numpy as np
 import platformdirs
 
 from harp_jax.errors import InputError
-from harp_jax.files import load_arrays, replacing
+from harp_jax.files import replacing
+from harp_jax.npz import load_arrays
 
 MAX_BYTES, MAX_ENTRIES = 2_000_000_000, 2_000
 
 # With the files that a killed run left half written.
 _OWN_FILES = f"*{'[0-9a-f]' * 32}.npz"
+# Any change to the package, released or not, makes new entries.
+_SOURCE = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+).digest()
 
 
 def entry_for(*inputs: object) -> Path | None:
@@ -27,10 +31,10 @@ def entry_for(*inputs: object) -> Path | None:
     folder = os.environ.get("HARP_JAX_CACHE") or platformdirs.user_cache_path("harp_jax")
     if folder == "off":
         return None
-    key = hashlib.sha256(_source_digest())
+    key = hashlib.sha256(_SOURCE)
     for each in inputs:
-        is_array = isinstance(each, np.ndarray)
-        key.update(repr((each.dtype, each.shape, each.tobytes()) if is_array else each).encode())  # type: ignore[attr-defined]
+        whole = (each.dtype, each.shape, each.tobytes()) if isinstance(each, np.ndarray) else each
+        key.update(repr([whole]).encode())
     return Path(folder, "entries", f"{key.hexdigest()}.npz")
 
 
@@ -72,10 +76,3 @@ def _drop_least_recent(folder: Path) -> None:
         kept += size
         if kept > MAX_BYTES or count >= MAX_ENTRIES:
             path.unlink(missing_ok=True)
-
-
-@functools.cache
-def _source_digest() -> bytes:
-    """Any change to the package, released or not, makes new entries."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()

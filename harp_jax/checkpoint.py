@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from harp_jax.errors import InputError
-from harp_jax.files import PathLike, load_arrays, naming, replacing
+from harp_jax.files import PathLike, naming, replacing
 from harp_jax.models.base import ModelConfig
 from harp_jax.models.registry import CONFIGS
+from harp_jax.npz import load_arrays
 from harp_jax.options import OBJECTIVES, check_choice
 
 FORMAT = 1
@@ -19,11 +20,14 @@ WEIGHTS_VERSION = 1
 MODEL_FILE = "model.npz"
 
 
-def save_tree(path: PathLike, header: dict[str, Any], tree: Any) -> None:
-    arrays = {name: np.asarray(leaf) for name, leaf in _named_leaves(tree).items()}
-    with replacing(path) as partial:
-        np.savez(
-            partial, allow_pickle=False, header=json.dumps({"format": FORMAT, **header}), **arrays
+def named_arrays(tree: Any) -> dict[str, np.ndarray]:
+    return {name: np.asarray(leaf) for name, leaf in _named_leaves(tree).items()}
+
+
+def check_format(version: Any, known: int) -> None:
+    if version != known:
+        raise InputError(
+            f"checkpoint format {version} is newer than this release; upgrade harp_jax"
         )
 
 
@@ -33,10 +37,7 @@ def load_header(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
         version = header["format"]
     except (KeyError, TypeError, ValueError):
         raise InputError("not a checkpoint; give the workdir of `harp train`") from None
-    if version != FORMAT:
-        raise InputError(
-            f"checkpoint format {version} is newer than this release; upgrade harp_jax"
-        )
+    check_format(version, FORMAT)
     return header
 
 
@@ -58,7 +59,9 @@ def load_tree(arrays: dict[str, np.ndarray], like: Any) -> Any:
 
 def save_model(workdir: PathLike, config: ModelConfig, params: Any, **notes: Any) -> None:
     header = {"model": config.name, "preset": config.preset, "config": dataclasses.asdict(config)}
-    save_tree(Path(workdir, MODEL_FILE), header | notes, params)
+    text = json.dumps({"format": FORMAT} | header | notes)
+    with replacing(Path(workdir, MODEL_FILE)) as partial:
+        np.savez(partial, allow_pickle=False, header=text, **named_arrays(params))
 
 
 def packaged(objective: str = "mlu") -> Path:

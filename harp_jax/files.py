@@ -5,9 +5,8 @@ import errno
 import hashlib
 import json
 import os
+import stat
 import uuid
-import zipfile
-import zlib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,9 +15,12 @@ from xml.etree import ElementTree
 import numpy as np
 
 from harp_jax.errors import InputError
+from harp_jax.memory import check_memory
 from harp_jax.progress import stage
 
 PathLike = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 50 * 10**9
 
 _unfinished: set[Path] = set()
 
@@ -30,6 +32,10 @@ def naming(path: PathLike) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    except RecursionError:  # Each parser's own limit is some hundreds, or thousands.
+        raise InputError(
+            f"{path}: it is nested over 100 levels deep; check that it is the right file"
+        ) from None
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "free some space, or write elsewhere" if is_full else "check the path"
@@ -45,34 +51,44 @@ def decoding() -> Iterator[None]:
         raise InputError(f"its encoding is not UTF-8, near {near!r}; save it as UTF-8") from None
 
 
+def check_file(path: PathLike, growth: float = 0, limit: int = MAX_FILE_BYTES) -> None:
+    """Refuses a file past the limit, or too large for memory once it has grown so many times."""
+    status = Path(path).stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError("this is a folder, pipe or device; give a file")
+    if status.st_size > limit:
+        raise InputError(
+            f"it has {status.st_size / 1e6:,.0f} MB, and the limit is {limit / 1e6:,.0f} MB; "
+            "check that it is the right file"
+        )
+    check_memory(growth * status.st_size, "reading it", "split it, or use an .npz file")
+
+
+def read_bytes(path: PathLike, growth: float) -> bytes:
+    check_file(path, growth)
+    return Path(path).read_bytes()
+
+
 def read_text(path: PathLike) -> str:
+    check_file(path, growth=4)
     with decoding():
         return Path(path).read_text("utf-8-sig")
 
 
 def load_xml(path: PathLike) -> ElementTree.Element:
+    data = read_bytes(path, growth=6)
     try:
-        return ElementTree.parse(path).getroot()
+        return ElementTree.fromstring(data)
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(f"not valid XML ({error}); give a complete file") from None
 
 
 def load_json(path: PathLike) -> Any:
+    data = read_bytes(path, growth=8)
     try:
-        return json.loads(Path(path).read_bytes())
-    except (ValueError, RecursionError) as error:
+        return json.loads(data)
+    except ValueError as error:
         raise InputError(f"not valid JSON ({error}); give a complete JSON file") from None
-
-
-def load_arrays(path: PathLike) -> dict[str, np.ndarray]:
-    """Reads an .npz file. Pickled entries are refused, as loading them could run code."""
-    try:
-        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return {name: np.asarray(array) for name, array in archive.items()}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"not a readable .npz file ({error}); save arrays of numbers or text with numpy.savez"
-        ) from None
 
 
 def check_writable(path: PathLike, suffixes: Collection[str]) -> None:
@@ -104,6 +120,11 @@ def replacing(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
         finally:
             partial.unlink(missing_ok=True)
             _unfinished.discard(partial)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="\n")
 
 
 def remove_unfinished() -> None:

@@ -22,16 +22,22 @@ def check_memory(needed: float, what: str, remedy: str, free: float | None = Non
         )
 
 
+def fits_easily(size: float) -> bool:
+    """Whether so many bytes leave room for the work that is to be done on them."""
+    return size <= _NOT_WORTH_ASKING or size <= free_bytes() / 4
+
+
 def free_bytes() -> float:
-    """What the machine has left, within `ulimit -v` and the limit of a container or Slurm job."""
+    """What the machine has left, within `ulimit` and the limit of a container or Slurm job."""
     import psutil
 
     process = psutil.Process()
     used, free = process.memory_info(), [psutil.virtual_memory().available]
     if psutil.LINUX:
         free += [limit - (used.rss - used.shared) for limit in _group_limits()]
-        if (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-            free.append(limit - used.vms)
+        for kind, taken in [(psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)]:
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                free.append(limit - taken)
     return min(free)
 
 

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 MAX_NODES = 5_000
 MAX_LINKS = 250_000
-MAX_DEMANDS = 2_000_000_000
+MAX_DEMANDS = 100_000_000_000
+MAX_MATRICES = 10_000_000
 # Sums and quotients of numbers in this range cannot overflow.
 SMALLEST, LARGEST = 1e-100, 1e100
 
@@ -102,8 +103,9 @@ class Network:
                 f"no capacity on {some_of(unknown, len(unknown))}; "
                 "give each link a 'capacity', or pass --default_capacity"
             )
-        if not 0 < len(merged) <= MAX_LINKS:
-            raise InputError(f"{len(merged):,} links; a network needs 1 to {MAX_LINKS:,}")
+        check_link_count(len(merged))
+        if not merged:
+            raise InputError(f"0 links; a network needs 1 to {MAX_LINKS:,}")
         columns = {
             key: np.array([link.get(key, np.nan) for link in merged.values()])
             for key in {key for link in merged.values() for key in link}
@@ -197,7 +199,7 @@ class Network:
             )
         if demands.dtype.kind not in "fiub":
             raise InputError(f"the demands are of type {demands.dtype}; give real numbers")
-        if (place := _first_invalid(demands, 0)) is not None:
+        if (place := _worst_invalid(demands, 0)) is not None:
             *time, source, target = place
             raise InputError(
                 f"the demand from {self.nodes[source]} to {self.nodes[target]}"
@@ -216,7 +218,7 @@ class Network:
             raise InputError(
                 f"{what} has shape {values.shape}; give one for each of {self.num_links} links"
             )
-        if (place := _first_invalid(np.where(values == 0, 1, values), SMALLEST)) is not None:
+        if (place := _worst_invalid(np.where(values == 0, 1, values), SMALLEST)) is not None:
             raise InputError(
                 f"the {what} of link {self.link_name(place[0])} is {values[place]}; "
                 f"give 0 or {_RANGE}"
@@ -232,6 +234,17 @@ def folded(name: str) -> str:
 def check_node_count(count: int) -> None:
     if count > MAX_NODES:
         raise InputError(f"{count:,} nodes, and the limit is {MAX_NODES:,}; split the network")
+
+
+def check_link_count(count: int) -> None:
+    if count > MAX_LINKS:
+        raise InputError(f"{count:,} links, and the limit is {MAX_LINKS:,}; split the network")
+
+
+def check_length(matrices: int, nodes: int) -> None:
+    """Of a series that is about to be made."""
+    if not 0 <= matrices <= (most := min(MAX_DEMANDS // nodes**2, MAX_MATRICES)):
+        raise InputError(f"{matrices:,} matrices of {nodes:,} nodes; ask for at most {most:,}")
 
 
 def _index_nodes(nodes: Iterable[Hashable]) -> dict[str, int]:
@@ -260,8 +273,11 @@ def _capacity(value: Any, link: str) -> float | None:
     return number
 
 
-def _first_invalid(values: np.ndarray, least: float) -> tuple[int, ...] | None:
-    # NaN fails both comparisons, and valid input allocates nothing.
-    if float(values.min()) >= least and float(values.max()) <= LARGEST:
+def _worst_invalid(values: np.ndarray, least: float) -> tuple[int, ...] | None:
+    # NaN fails both comparisons, and a series is never copied.
+    too_low = not float(values.min()) >= least
+    if not too_low and float(values.max()) <= LARGEST:
         return None
-    return tuple(np.argwhere(~((values >= least) & (values <= np.float64(LARGEST))))[0])
+    return tuple(
+        map(int, np.unravel_index((np.argmin if too_low else np.argmax)(values), values.shape))
+    )

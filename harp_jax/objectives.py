@@ -4,6 +4,7 @@ Shares are [K, P], and prices are [E], per unit of traffic and never negative.
 """
 
 import abc
+import math
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +43,9 @@ class Objective(abc.ABC):
         """The log of value over optimal, up to a constant, so training needs no optimum."""
         value = jnp.where(problem.demands.any(), self.value(problem, shares), 1)
         return self.sign * jnp.log(jnp.maximum(value, jnp.finfo(value.dtype).tiny))
+
+    def value_of(self, loss: float) -> float:
+        return math.exp(self.sign * loss)
 
 
 class MaxLinkUtilization(Objective):

@@ -98,6 +98,13 @@ def report(note: str) -> None:
         _work.stages[-1].note = note
 
 
+def say(text: str) -> None:
+    """A line that stays, above the one that is redrawn."""
+    from tqdm import tqdm
+
+    tqdm.write(text, file=sys.stderr)
+
+
 def end_display() -> None:
     """Clears the terminal's line, so that results can follow."""
     display, _work.display = _work.display, None

@@ -14,6 +14,7 @@ from harp_jax.datasets.history import split_periods
 from harp_jax.datasets.source import Source
 from harp_jax.evaluation import report
 from harp_jax.evaluation.comparison import Comparison
+from harp_jax.files import write_text
 from harp_jax.models.registry import CONFIGS
 from harp_jax.options import check_choice
 from harp_jax.traffic.splits import split_series
@@ -21,7 +22,7 @@ from harp_jax.training.loop import TrainResult
 
 
 def define_flags(values: flags.FlagValues, preset: str = "paper") -> None:
-    train.define_flags(values, preset)
+    train.define_training_flags(values, preset)
     values["workdir"].help = "The folder for the models, tables and plots."
     flags.DEFINE_integer(
         "test_matrices", None, "Use only the last so many.", lower_bound=1, flag_values=values
@@ -107,5 +108,5 @@ def publish(values: flags.FlagValues, name: str, comparison: Comparison, *more: 
     """Writes NAME.txt, which it also prints, NAME.csv and their plots."""
     text = "\n\n".join([f"{name}: {report.format_table(comparison)}", *more])
     report.write(folder(values) / f"{name}.csv", comparison)
-    (folder(values) / f"{name}.txt").write_text(text + "\n", encoding="utf-8")
+    write_text(folder(values) / f"{name}.txt", text + "\n")
     print(text, flush=True)

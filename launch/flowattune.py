@@ -14,6 +14,7 @@ from harp_jax.datasets.history import during
 from harp_jax.evaluation.comparison import Comparison, Scores
 from harp_jax.evaluation.plots import plot_cdf
 from harp_jax.evaluation.report import aligned, write_csv
+from harp_jax.files import write_text
 from launch import experiment
 
 _ORIGINALS, _SAMPLES = 36, 8
@@ -114,7 +115,7 @@ def _publish(values: flags.FlagValues, name: str, comparison: Comparison) -> Non
     text = f"{name}: {_table(runs, comparison.optima.mean())}"
     path = experiment.folder(values) / name
     write_csv(path.with_suffix(".csv"), comparison)
-    path.with_suffix(".txt").write_text(text + "\n", encoding="utf-8")
+    write_text(path.with_suffix(".txt"), text + "\n")
     satisfied = {x.method: 100 * x.values for x in pooled} | {"optimum": 100 * comparison.optima}
     plot_cdf(path.with_suffix(".cdf.png"), satisfied, "Satisfied demand, %")
     times = {x.method: 1e3 * x.durations for x in pooled}

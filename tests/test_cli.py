@@ -172,7 +172,8 @@ def test_bad_input_gets_one_message_and_overwrites_nothing(capsys, flags, messag
     assert main(["route", *INPUTS, "--out=kept.json", *flags.split()]) == 2
     printed = capsys.readouterr()
     assert message in printed.err
-    assert (printed.out, printed.err.count("\n")) == ("", 1)
+    messages = [line for line in printed.err.splitlines() if not line.startswith("[00:")]
+    assert (printed.out, len(messages)) == ("", 1)
     assert files() == before
 
 

@@ -125,7 +125,8 @@ def test_packed_networks_share_a_few_shapes_and_keep_their_costs():
         for x, y in zip(packed, layouts, strict=True)
     ]
     assert len(set(shapes)) == 2
-    for tunnels, (_, sizes, table) in zip(all_tunnels, packed, strict=True):
+    for tunnels, each in zip(all_tunnels, packed, strict=True):
+        sizes, table = each.sizes, each.table
         prices = np.arange(1.0, tunnels.network.num_links + 1)
         expected = sizes.slots(np.append(prices, 0)[tunnels.padded()].sum(-1))
         np.testing.assert_array_equal(

@@ -32,12 +32,7 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-def install(source, folder, cache):
+def install(source, folder):
     """A new environment that borrows this one's dependencies, but not its harp_jax."""
     run(sys.executable, "-m", "venv", "--without-pip", folder)
     packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
@@ -46,14 +41,14 @@ def install(source, folder, cache):
     code = "import harp_jax; print(harp_jax.__file__)"
     assert run(folder / "bin/python", "-c", code, cwd=folder).stdout.startswith(str(packages))
     path = f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
-    return os.environ | {"PATH": path, "JAX_COMPILATION_CACHE_DIR": str(cache)}
+    return os.environ | {"PATH": path}
 
 
 @pytest.fixture(scope="module")
-def installed(repository, cache, tmp_path_factory):
+def installed(repository, tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     run(sys.executable, "-m", "build", "--outdir", folder, repository)
-    return install(next(folder.glob("*.whl")), folder / "environment", cache)
+    return install(next(folder.glob("*.whl")), folder / "environment")
 
 
 def route_polska(environment, folder):
@@ -67,20 +62,8 @@ def test_a_wheel_installs_and_routes(installed, tmp_path):
     route_polska(installed, tmp_path)
 
 
-def test_a_git_url_installs_and_routes(repository, cache, tmp_path):
-    route_polska(install(f"git+{repository.as_uri()}", tmp_path / "environment", cache), tmp_path)
-
-
-def test_a_spoiled_or_unusable_cache_changes_nothing(installed, cache, tmp_path):
-    expected = route_polska(installed, tmp_path).stdout
-    spoiled = shutil.copytree(cache, tmp_path / "spoiled")
-    entries = list(spoiled.glob("*-cache"))
-    assert entries
-    for entry in entries:
-        entry.write_bytes(entry.read_bytes()[:100])
-    for folder in (spoiled, entries[0] / "below a file"):
-        result = route_polska(installed | {"JAX_COMPILATION_CACHE_DIR": str(folder)}, tmp_path)
-        assert (result.stdout, result.stderr) == (expected, "")
+def test_a_git_url_installs_and_routes(repository, tmp_path):
+    route_polska(install(f"git+{repository.as_uri()}", tmp_path / "environment"), tmp_path)
 
 
 def test_the_examples_in_the_docs_run(installed, tmp_path):

@@ -194,7 +194,7 @@ def test_coma_runs_by_epochs_until_validation_settles_and_then_stays_done(tmp_pa
 
         def update(self, state, examples):
             assert examples.seen.shape[:2] == (1, 20)
-            return state
+            return state, None
 
         def scores(self, *_):
             Scripted.calls += 1

@@ -16,6 +16,7 @@ from cases import audit, optimum, random_demands
 import harp_jax as harp
 from harp_jax.compilation import forget_programs
 from harp_jax.training import loop
+from harp_jax.training.journal import Step
 from harp_jax.training.soap import scale_by_soap
 
 SMALL = harp.HarpConfig(gcn_layers=2, attention_layers=1)
@@ -59,7 +60,7 @@ def test_a_later_worse_model_does_not_replace_the_best(tmp_path, monkeypatch):
     def scripted(config, plan, source, state, done, devices):
         for number, loss in enumerate([3.0, 1.0, np.nan, 2.0], start=1):
             params = jax.tree.map(lambda x, n=number: 0 * x + n, state.params)
-            yield state._replace(params=params), number, loss
+            yield Step(number, state._replace(params=params), None, loss)
 
     monkeypatch.setattr(loop, "_run", scripted)
     assert harp.train(CONFIG, *task(), tmp_path).best_step == 2
@@ -84,7 +85,7 @@ def test_an_interrupted_run_resumes_exactly_and_never_reads_the_test_split(
 
     def interrupted(*arguments):
         for result in run(*arguments):
-            if result[1] == 70:
+            if result.number == 70:
                 raise KeyboardInterrupt
             yield result
 

@@ -4,6 +4,7 @@ from absl import flags
 
 from harp_jax.cli.shared_flags import define_input_flags, define_method_flags
 from harp_jax.errors import InputError
+from harp_jax.progress import stage
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -55,7 +56,8 @@ def run(values: flags.FlagValues) -> None:
     if router.memory:
         raise InputError("this model routes from earlier matrices; choose another method")
     now = router if saved is None else Router.fixed(network, saved, values.objective)
-    routing = now.route(moment.matrix, capacities=moment.capacities)
+    with stage("Solving"):
+        routing = now.route(moment.matrix, capacities=moment.capacities)
     # Shorter paths would change no value beyond the gap.
     quick = {"head_start": False} | ({} if values.slots else {"prefer": "none"})
     intact = inputs.intact_tunnels()

@@ -25,6 +25,7 @@ from harp_jax.formats.tunnel_list import read_tunnels
 from harp_jax.network import LARGEST
 from harp_jax.options import check_objective
 from harp_jax.plans import Plan, onto_network
+from harp_jax.progress import stage
 from harp_jax.router import Router
 from harp_jax.traffic.predictors import LONGEST_MEMORY, forecast
 from harp_jax.tunnels.paths import Tunnels
@@ -184,6 +185,7 @@ class Inputs:
                 "pass --capacity_unit or --demand_unit for the other"
             )
 
+    @stage("Solving")
     def _least_mlu(self, gap: float) -> float:
         period, at = self._at_snapshot, self.snapshot
         router = Router(self.network, period.tunnels, "pdhg", gap=gap)

@@ -5,6 +5,7 @@ from pathlib import Path
 from absl import flags
 
 from harp_jax.cli.shared_flags import define_input_flags, define_method_flags
+from harp_jax.progress import stage
 
 # For one matrix, the model must also win back the seconds that it takes to load.
 _LEAST_FOR_HEAD_START = 10_000_000
@@ -45,15 +46,14 @@ def run(values: flags.FlagValues) -> None:
     tunnels = moment.period.tunnels
     head_start = None if tunnels.hops.size >= _LEAST_FOR_HEAD_START else False
     router = build_router(values, tunnels, values.method, values.checkpoint, head_start=head_start)
-    routing = router.route(
-        moment.matrix,
-        capacities=moment.capacities,
-        previous=previous,
-        history=moment.history(router.memory),
-    )
-    ecmp, room = under_ecmp(routing, tunnels.metric), growth(router, routing)
-    lines = [*inputs.describe([moment.period]), ("Demand", moment.description)]
-    lines += describe_routing(routing, ecmp, room)
+    history = moment.history(router.memory)
+    with stage("Solving"):
+        routing = router.route(
+            moment.matrix, capacities=moment.capacities, previous=previous, history=history
+        )
+        ecmp, room = under_ecmp(routing, tunnels.metric), growth(router, routing)
+        lines = [*inputs.describe([moment.period]), ("Demand", moment.description)]
+        lines += describe_routing(routing, ecmp, room)
     if values.out is not None:
         if Path(values.out).suffix.lower() == ".html":
             views, title = [View.of("Routing", routing)], f"Routing of {inputs.name}"

@@ -40,5 +40,6 @@ def build_router(
         max_iterations=values.max_iterations,
         time_limit=values.time_limit,
         forecasts=values.predictor is not None,
+        shard=values.shard,
         **options,
     )

@@ -132,6 +132,12 @@ def define_routing_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_float(
         "time_limit", None, "Likewise, in seconds for each matrix.", flag_values=values
     )
+    flags.DEFINE_bool(
+        "shard",
+        None,
+        "Share each matrix's pairs out among this machine's devices. Default: if one is too small.",
+        flag_values=values,
+    )
     flags.DEFINE_multi_string(
         "fail",
         [],

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from absl import flags
 
+from harp_jax import spilling
 from harp_jax.datasets.history import History
 from harp_jax.errors import InputError
 from harp_jax.files import naming
@@ -32,7 +33,7 @@ class LazySeries:
 
     def __getitem__(self, times: slice) -> np.ndarray:
         matrices = self.matrices(times)
-        return matrices if self.scale == 1 else matrices * np.float64(self.scale)
+        return matrices if self.scale == 1 else spilling.scaled(matrices, np.array(self.scale))
 
 
 class Demands(NamedTuple):

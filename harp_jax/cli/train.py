@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from harp_jax import options
+from harp_jax.cli.hosts import define_host_flags, join_hosts
 from harp_jax.cli.shared_flags import define_input_flags, define_many_flags
 from harp_jax.errors import InputError
 
@@ -42,7 +43,12 @@ _TRAINING = {
 }
 
 
-def define_flags(values: flags.FlagValues, preset: str | None = None) -> None:
+def define_flags(values: flags.FlagValues) -> None:
+    define_training_flags(values)
+    define_host_flags(values)
+
+
+def define_training_flags(values: flags.FlagValues, preset: str | None = None) -> None:
     define_input_flags(values)
     define_many_flags(values)
     flags.DEFINE_bool(
@@ -110,6 +116,7 @@ def run(values: flags.FlagValues) -> None:
 
     if not values.workdir:
         raise InputError("nowhere to keep the model; give --workdir a folder")
+    is_first = join_hosts(values)
     config, lines = build_config(values), []
     source: Corpus | Recorded
     if values.corpus:
@@ -124,7 +131,9 @@ def run(values: flags.FlagValues) -> None:
         source = Recorded(*split_periods(periods), values.predictor)
         data = f"{sum(len(period.times) for period in periods):,} matrices"
         data += f", seen as {values.predictor} forecasts" if values.predictor else ""
-    result = train_on(config, source, values.workdir, progress=True)
+    result = train_on(config, source, values.workdir, progress=is_first)
+    if not is_first:
+        return
     resumed = f", resumed from step {result.resumed_from:,}" if result.resumed_from else ""
     start = values.checkpoint or f"{'packaged' if config.checkpoint else 'random'} weights"
     score = f"a mean validation {values.objective} of {result.best_value:.5g}"

@@ -14,7 +14,7 @@ from harp_jax.files import digest
 from harp_jax.traffic.predictors import forecasts, windows
 from harp_jax.tunnels.packing import Packed, pack
 
-_MOST_VALIDATION = 512
+_MOST_VALIDATION, _MOST_VALIDATION_DEMANDS = 512, 200_000_000
 
 
 class Recorded:
@@ -62,7 +62,11 @@ class Recorded:
 
     def validation(self) -> list[tuple[int, Examples]]:
         by_bucket: dict[int, list[tuple[Period, int]]] = {}
-        for period, time in self._validation[:: -(-len(self._validation) // _MOST_VALIDATION)]:
+        nodes = max(bucket[0].sizes.nodes for bucket in self.buckets)
+        most = min(
+            _MOST_VALIDATION, _MOST_VALIDATION_DEMANDS // (nodes**2 * (1 + self._memory)) + 1
+        )
+        for period, time in self._validation[:: -(-len(self._validation) // most)]:
             by_bucket.setdefault(self._places[period.tunnels][0], []).append((period, time))
         return [(index, self._examples(moments)) for index, moments in by_bucket.items()]
 

@@ -10,7 +10,7 @@ from harp_jax.formats import headers
 from harp_jax.formats.listing import Listing, both_ways
 from harp_jax.formats.numbers import decimal_marks
 from harp_jax.formats.sheet import Sheet
-from harp_jax.network import ListedLink, folded
+from harp_jax.network import ListedLink, check_link_count, folded
 from harp_jax.units import Unit
 
 _ENDS = headers.LINK_SOURCE, headers.LINK_TARGET
@@ -24,6 +24,7 @@ def list_csv_links(path: PathLike, unit: Unit | None) -> Listing:
     source, target, capacity, units = roles
     assert source is not None and target is not None
     sheet.check_no_stray_cells([source, target])
+    check_link_count(len(sheet.labels(source).codes))
     columns, ignored = {}, []
     for column, name in enumerate(sheet.header):
         if name and column not in roles:

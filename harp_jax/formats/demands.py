@@ -2,10 +2,12 @@
 
 import glob
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from harp_jax import spilling
 from harp_jax.errors import InputError
 from harp_jax.files import PathLike, naming
 from harp_jax.formats import harp_layout, sndlib
@@ -16,6 +18,7 @@ from harp_jax.formats.npz_demands import read_npz_demands
 from harp_jax.formats.pickles import load_pickled_array
 from harp_jax.formats.traffic import Traffic, by_node_number
 from harp_jax.network import Network
+from harp_jax.progress import Stage, stage
 from harp_jax.units import Unit, read_unit
 
 
@@ -35,9 +38,22 @@ def read_demands(source: PathLike, network: Network, *, unit: str | None = None)
 
 def read_traffic(source: PathLike, network: Network, unit: Unit | None) -> Traffic:
     """Like `read_demands`, with the unit that the files state, and notes on what was read."""
-    parts = [_read_file(path, network, unit) for path in demand_files(source)]
-    with naming(source):
-        return reconciled(_in_time_order(parts, unit), network)
+    paths, parts = demand_files(source), []
+
+    def each_series(reading: Stage) -> Iterator[np.ndarray]:
+        """In the first file's unit."""
+        for path in paths:
+            part = _read_file(path, network, unit)
+            parts.append(part._replace(series=np.zeros(0), unit=part.unit or unit))
+            own, first = parts[-1].unit, parts[0].unit
+            factor = own.per(first) if own and first else 1
+            yield part.series if factor == 1 else spilling.scaled(part.series, factor)
+            reading.done += 1
+
+    with stage("Reading", len(paths) if len(paths) > 1 else None) as reading:
+        series = spilling.concatenated(each_series(reading))
+        with naming(source):
+            return reconciled(_in_time_order(series, parts), network)
 
 
 def reconciled(traffic: Traffic, network: Network) -> Traffic:
@@ -49,9 +65,9 @@ def reconciled(traffic: Traffic, network: Network) -> Traffic:
             f"the {stated} are in several units, and no {bare} has one; pass --{bare}_unit"
         )
     if theirs and ours and theirs.per(ours) != 1:
-        series = network.checked_series(series * np.float64(theirs.per(ours)))
+        series = network.checked_series(spilling.scaled(series, np.array(theirs.per(ours))))
     if own := np.einsum("tii->", series, dtype=float):
-        series = series * ~np.eye(network.num_nodes, dtype=bool)
+        series = spilling.scaled(series, ~np.eye(network.num_nodes, dtype=bool))
         note = f"ignored {own:.6g} of traffic from nodes to themselves"
         traffic = traffic._replace(notes=(*traffic.notes, note))
     return traffic._replace(series=series)
@@ -100,16 +116,12 @@ def _read_file(path: Path, network: Network, unit: Unit | None) -> Traffic:
         raise InputError("this kind of file holds no demands; give CSV, NPZ, SNDlib, .pkl or .hist")
 
 
-def _in_time_order(parts: list[Traffic], given: Unit | None) -> Traffic:
-    units = [part.unit or given for part in parts]
+def _in_time_order(series: np.ndarray, parts: list[Traffic]) -> Traffic:
+    """The parts give the units, times and notes of the files that the series was joined from."""
+    units = [part.unit for part in parts]
     if any(units) and not all(units):
         raise InputError("only some files state a unit; pass --demand_unit for the others")
     unit = units[0]
-    each = [
-        part.series if not (own and unit) or own.per(unit) == 1 else part.series * own.per(unit)
-        for part, own in zip(parts, units, strict=True)
-    ]
-    series = each[0] if len(each) == 1 else np.concatenate(each)
     unit = unit and unit._replace(mixed=unit.mixed or len(set(units)) > 1)
     notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))
     times = [part.times for part in parts if part.times is not None]
@@ -118,6 +130,6 @@ def _in_time_order(parts: list[Traffic], given: Unit | None) -> Traffic:
     if len({part.dtype.kind == "M" for part in times}) > 1:
         raise InputError("some times are dates and others numbers; use one kind")
     order = np.argsort(joined := np.concatenate(times), kind="stable")
-    return Traffic(
-        series if (np.diff(order) == 1).all() else series[order], joined[order], unit, notes
-    )
+    if (np.diff(order) != 1).any():
+        series = series.take(order, 0, spilling.zeros(series.shape, series.dtype), mode="clip")
+    return Traffic(series, joined[order], unit, notes)

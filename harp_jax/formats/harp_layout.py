@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harp_jax import spilling
 from harp_jax.errors import InputError
 from harp_jax.files import PathLike, naming, read_text
 from harp_jax.formats.pickles import load_pickled_array
@@ -34,12 +35,14 @@ def read_manifest(path: PathLike) -> list[Snapshot]:
 
 def manifest_demands(path: PathLike, network: Network) -> Traffic:
     # Thousands of snapshots share one list of pairs.
-    series, ends = [], functools.cache(lambda pair_list: _ends(pair_list, network))
-    for snapshot in read_manifest(path):
+    ends = functools.cache(lambda pair_list: _ends(pair_list, network))
+
+    def read(snapshot: Snapshot) -> np.ndarray:
         with naming(snapshot.demands):
             demands = load_pickled_array(snapshot.demands)
-            series.append(_matrix(demands, snapshot.pairs, ends(snapshot.pairs), network))
-    return Traffic(np.concatenate(series))
+            return _matrix(demands, snapshot.pairs, ends(snapshot.pairs), network)
+
+    return Traffic(spilling.concatenated(map(read, read_manifest(path))))
 
 
 def listed_demands(path: PathLike, demands: np.ndarray, network: Network) -> Traffic:

@@ -9,12 +9,14 @@ import numpy as np
 
 from harp_jax.datasets.history import History
 from harp_jax.errors import InputError
-from harp_jax.files import PathLike, load_arrays, naming, replacing
+from harp_jax.files import PathLike, naming, replacing
 from harp_jax.formats.harp_layout import manifest_demands, read_manifest
 from harp_jax.formats.kinds import kind_of
 from harp_jax.formats.topology import read_network
 from harp_jax.network import Network
+from harp_jax.npz import load_arrays
 from harp_jax.options import check_choice
+from harp_jax.progress import stage
 from harp_jax.units import read_unit
 
 FORMAT = 1
@@ -54,12 +56,13 @@ def is_history(path: PathLike) -> bool:
         )
 
 
+@stage("Reading")
 def read_history(path: PathLike) -> History:
     """Reads a changing WAN, as `harp generate` writes it or as a manifest of HARP's lists it."""
     with naming(path):
         if kind_of(path) == "manifest":
             return _from_manifest(path)
-        arrays = load_arrays(path)
+        arrays = load_arrays(path, "demands")
         if missing := [name for name in _ARRAYS if name not in arrays]:
             raise InputError(
                 f"not the history of a network, as it lacks {', '.join(missing)}; "

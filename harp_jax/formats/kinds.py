@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from harp_jax.errors import InputError
-from harp_jax.files import PathLike
+from harp_jax.files import PathLike, check_file
 from harp_jax.formats.dote_layout import TUNNEL_LINE
 from harp_jax.formats.harp_layout import MANIFEST_LINE
 
@@ -38,6 +38,7 @@ def kind_of(path: PathLike) -> str:
         raise InputError("this is a workbook; save its sheet as CSV UTF-8")
     if suffix in _BY_SUFFIX:
         return _BY_SUFFIX[suffix]
+    check_file(path)
     with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
         start = file.read(2_000).lstrip()
     return next((kind for kind, form in _BY_START.items() if re.match(form, start, re.M)), "csv")

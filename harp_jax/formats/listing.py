@@ -9,7 +9,7 @@ import numpy as np
 
 from harp_jax.errors import InputError, counted
 from harp_jax.formats.numbers import read_rates
-from harp_jax.network import ListedLink, Network, as_number
+from harp_jax.network import ListedLink, Network, as_number, check_node_count
 from harp_jax.units import Unit
 
 _AXES = [("longitude", "latitude"), ("lon", "lat"), ("x", "y")]
@@ -29,6 +29,7 @@ def build_network(
     listing: Listing, default_capacity: float | str | None, unit: Unit | None
 ) -> Network:
     """`unit` stands in where the file states none."""
+    check_node_count(len(listing.nodes))
     links, unit = _with_numbers(listing.links, listing.unit or unit)
     if isinstance(default_capacity, str):
         (number,), own = read_rates([default_capacity], unit, lambda _: "the default capacity")

@@ -12,7 +12,7 @@ from harp_jax.formats.listing import (
     link_attributes,
     position_of,
 )
-from harp_jax.network import ListedLink, check_node_count
+from harp_jax.network import ListedLink, check_link_count, check_node_count
 
 
 def list_node_link(data: Any, *, by_name: bool = False) -> Listing:
@@ -29,9 +29,10 @@ def list_node_link(data: Any, *, by_name: bool = False) -> Listing:
     def name(node: Any) -> str:
         return names.get(str(node), str(node))
 
+    listed = _records(data, "edges" if "edges" in data else "links", ["source", "target"])
+    check_link_count(len(listed))
     links: list[ListedLink] = [
-        (name(link["source"]), name(link["target"]), link_attributes(link))
-        for link in _records(data, "edges" if "edges" in data else "links", ["source", "target"])
+        (name(link["source"]), name(link["target"]), link_attributes(link)) for link in listed
     ]
     if not data.get("directed", False):
         # A simple graph that lists both directions means one link, not two side by side.

@@ -3,16 +3,17 @@
 import numpy as np
 
 from harp_jax.errors import InputError
-from harp_jax.files import PathLike, load_arrays
+from harp_jax.files import PathLike
 from harp_jax.formats.times import read_times
 from harp_jax.formats.traffic import Traffic, in_network_order
 from harp_jax.network import Network
+from harp_jax.npz import load_arrays
 from harp_jax.units import read_unit
 
 
 def read_npz_demands(path: PathLike, network: Network) -> Traffic:
     """A file holds `demands`, and may hold `nodes`, `timestamps` and `unit`."""
-    arrays = {name.lower(): array for name, array in load_arrays(path).items()}
+    arrays = {name.lower(): array for name, array in load_arrays(path, "demands").items()}
     if "demands" not in arrays:
         raise InputError(f"it holds {list(arrays)}; name the array of matrices 'demands'")
     demands = arrays["demands"]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from harp_jax.errors import InputError
-from harp_jax.files import PathLike
+from harp_jax.files import PathLike, check_file
 from harp_jax.network import MAX_NODES
 
 
@@ -72,6 +72,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load_pickle(path: PathLike) -> Any:
+    check_file(path, growth=2)
     with Path(path).open("rb") as file:
         try:
             return _Unpickler(file, encoding="latin1").load()

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from harp_jax.errors import InputError
-from harp_jax.files import PathLike, load_arrays, load_json, naming
+from harp_jax.files import PathLike, load_json, naming
 from harp_jax.formats.kinds import kind_of
 from harp_jax.formats.sheet import Sheet
 from harp_jax.network import Network
+from harp_jax.npz import load_arrays
 from harp_jax.plans import Plan
+from harp_jax.progress import stage
 from harp_jax.routing import FORMAT
 from harp_jax.tunnels.paths import Tunnels
 
@@ -21,6 +23,7 @@ _ROUNDING = 0.01  # A spreadsheet may have saved shares with few digits.
 _NO_ROUTING = "give a routing that `harp route --out` wrote"
 
 
+@stage("Reading")
 def read_routing(path: PathLike) -> Plan:
     """Reads a `.json`, `.csv` or `.npz` routing. Its network may have changed since."""
     with naming(path):

@@ -4,13 +4,12 @@ import csv
 import io
 import itertools
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from harp_jax.errors import InputError
-from harp_jax.files import PathLike, decoding
+from harp_jax.files import PathLike, decoding, read_bytes
 from harp_jax.formats.numbers import Rates, decimal_marks, read_rates
 from harp_jax.network import LARGEST, as_number
 from harp_jax.units import Unit
@@ -35,7 +34,7 @@ class Sheet:
     """Finds the header. `load` then reads the rows below it, without the empty ones."""
 
     def __init__(self, path: PathLike, is_header: Callable[[list[str]], bool], wanted: str) -> None:
-        self._bytes = Path(path).read_bytes()
+        self._bytes = read_bytes(path, growth=4)
         with decoding():
             text = io.TextIOWrapper(io.BytesIO(self._bytes), "utf-8-sig", newline="")
             lines = list(itertools.islice(text, _HEAD_ROWS))

@@ -12,7 +12,7 @@ import numpy as np
 import topohub
 
 from harp_jax.errors import InputError
-from harp_jax.files import PathLike, load_json, naming
+from harp_jax.files import PathLike, check_file, load_json, naming
 from harp_jax.formats import sndlib, zoo
 from harp_jax.formats.csv_links import list_csv_links
 from harp_jax.formats.dote_layout import list_nnet
@@ -21,9 +21,13 @@ from harp_jax.formats.kinds import kind_of
 from harp_jax.formats.listing import build_network
 from harp_jax.formats.node_link import list_node_link
 from harp_jax.network import Network
+from harp_jax.progress import stage
 from harp_jax.units import Unit, read_unit
 
+MAX_TOPOLOGY_BYTES = 100_000_000
 
+
+@stage("Reading")
 def read_network(
     source: PathLike, *, default_capacity: float | str | None = None, unit: str | None = None
 ) -> Network:
@@ -47,6 +51,7 @@ def read_network(
 
 
 def _read_file(path: PathLike, default_capacity: float | str | None, unit: Unit | None) -> Network:
+    check_file(path, limit=MAX_TOPOLOGY_BYTES)
     match kind := kind_of(path):
         case "json":
             listing = list_node_link(load_json(path))

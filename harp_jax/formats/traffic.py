@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harp_jax import spilling
 from harp_jax.errors import InputError, counted
 from harp_jax.formats.numbers import Place
-from harp_jax.network import MAX_DEMANDS, Network
+from harp_jax.network import Network
 from harp_jax.units import Unit
+
+_MOST_FROM_ROWS = 20_000_000_000
 
 
 class Traffic(NamedTuple):
@@ -33,24 +36,25 @@ def summed(
 ) -> Traffic:
     """Matrices of this size from listed demands, by their indices. Repeated ones add."""
     count = int(np.max(times, initial=0)) + 1
-    if count * size**2 > MAX_DEMANDS:
+    if count > (most := _MOST_FROM_ROWS // size**2):
         raise InputError(
-            f"{count:,} distinct times, and this network's limit is {MAX_DEMANDS // size**2:,}; "
+            f"{count:,} distinct times, and this network's limit is {most:,}; "
             "give the rows of one matrix the same time, or split the file"
         )
     cells = sources * size + targets + np.multiply(times, size**2, dtype=int)
-    series, listed = np.bincount(cells, rates, count * size**2), np.zeros(count * size**2, bool)
+    series, listed = (spilling.zeros((count * size**2,), dtype) for dtype in (float, bool))
+    np.add.at(series, cells, rates.astype(float, copy=False))
     listed[cells] = True
     repeats = len(cells) - np.count_nonzero(listed)
     notes = (f"added {counted(int(repeats), 'repeated demand')}",) if repeats else ()
-    return Traffic(series.astype(float, copy=False).reshape(count, size, size), notes=notes)
+    return Traffic(series.reshape(count, size, size), notes=notes)
 
 
 def in_network_order(demands: np.ndarray, indices: np.ndarray, size: int) -> np.ndarray:
     """[..., listed, listed] -> [..., size, size] Nodes that are not listed have no demand."""
     if np.array_equal(indices, np.arange(size)):
         return demands
-    ordered = np.zeros((*demands.shape[:-2], size, size), demands.dtype)
+    ordered = spilling.zeros((*demands.shape[:-2], size, size), demands.dtype)
     ordered[..., indices[:, None], indices] = demands
     return ordered
 

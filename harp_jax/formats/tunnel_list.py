@@ -9,9 +9,11 @@ from harp_jax.formats.dote_layout import dote_paths
 from harp_jax.formats.kinds import kind_of
 from harp_jax.formats.pickles import load_pickle
 from harp_jax.network import Network
+from harp_jax.progress import stage
 from harp_jax.tunnels.paths import Tunnels
 
 
+@stage("Reading")
 def read_tunnels(path: PathLike, network: Network, *, metric: str = "hops") -> Tunnels:
     """Reads a list such as `[["a", "b"], ["a", "c", "b"]]`. `metric` measures their lengths."""
     with naming(path):
@@ -28,12 +30,17 @@ def read_tunnels(path: PathLike, network: Network, *, metric: str = "hops") -> T
 
 def _pickled(by_pair: Any) -> Any:
     """Teal's paths list their nodes, and HARP's their links."""
-    if not isinstance(by_pair, dict) or not all(map(_are_lists, by_pair.values())):
+    if not isinstance(by_pair, dict) or not all(map(_are_lists, lists := _once(by_pair.values()))):
         return None
-    paths: Iterable[Any] = (path for paths in by_pair.values() for path in paths)
+    paths = _once(path for paths in lists for path in paths)
     return [
         [x[0][0], *(link[-1] for link in x)] if x and _are_lists(x) and all(x) else x for x in paths
     ]
+
+
+def _once(items: Iterable[Any]) -> list[Any]:
+    """A few bytes of a pickle can repeat a long list."""
+    return list({id(item): item for item in items}.values())
 
 
 def _are_lists(items: Any) -> bool:

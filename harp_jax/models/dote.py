@@ -1,6 +1,7 @@
 """DOTE (Perry et al., NSDI 2023): an MLP from one network's demands to its shares."""
 
 import dataclasses
+import functools
 import json
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -21,6 +22,7 @@ from harp_jax.tunnels.table import Sizes, padded_to
 
 MAX_WEIGHTS = 500_000_000
 
+_Dense = functools.partial(nn.Dense, precision="highest")
 _WIDTH = 128
 
 
@@ -117,10 +119,8 @@ class Dote(nn.Module):
     def __call__(self, demands: jax.Array) -> jax.Array:
         x, pairs = demands.ravel(), demands.shape[1]
         for index in range(self.config.hidden_layers):
-            x = nn.relu(nn.Dense(_WIDTH, name=f"hidden_{index}")(x))
-        return nn.sigmoid(nn.Dense((self.config.k or 1) * pairs, name="output")(x)).reshape(
-            -1, pairs
-        )
+            x = nn.relu(_Dense(_WIDTH, name=f"hidden_{index}")(x))
+        return nn.sigmoid(_Dense((self.config.k or 1) * pairs, name="output")(x)).reshape(-1, pairs)
 
 
 def _by_name(tunnels: Tunnels) -> np.ndarray:

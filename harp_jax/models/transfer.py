@@ -12,7 +12,7 @@ from harp_jax.models import gauges
 from harp_jax.models.base import ModelConfig, Output, Recipe, single_link
 from harp_jax.models.gauges import Traffic
 from harp_jax.models.gcn import Wiring, build_wiring
-from harp_jax.models.layers import Linear, safe_log, softmax_shares
+from harp_jax.models.layers import Linear, matmul, safe_log, softmax_shares
 from harp_jax.models.outset import Outset, Start
 from harp_jax.models.pricing import Certificate, Memory, Tolls, TollStep
 from harp_jax.objectives import BY_NAME
@@ -83,7 +83,7 @@ class TransferConfig(ModelConfig):
         result: Any = TransferHarp(self).apply(params, encoding[1], seen, method="unroll")
         (shares, prices), merits = result
         late = np.linspace(0, 1, self.rau_steps + 1)[1:] ** 8
-        on_the_way = (late / late.sum()) @ merits.mean(1)
+        on_the_way = matmul(jnp.asarray(late / late.sum()), merits.mean(1))
         if objective.may_drop_demand:
             on_the_way *= jax.lax.stop_gradient(0.3 / (objective.value(seen, shares) + 1e-12))
         proof = objective.sign * safe_log(objective.bound(seen, prices))

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from harp_jax.memory import check_memory
 from harp_jax.objectives import Objective
 from harp_jax.tunnels.paths import Tunnels
+
+_BYTES_PER_VARIABLE, _BYTES_PER_HOP = 500, 150  # With the copies that CVXPY and a solver make.
 
 
 class PathProgram(NamedTuple):
@@ -29,7 +32,10 @@ def build_program(
 ) -> PathProgram:
     """Takes [links] capacities and [pairs] demands, and scales them to suit solvers' tolerances."""
     chosen = tunnels.live(capacities) & (demands > 0)[:, None]
-    hops, links = tunnels.hops[chosen], tunnels.links_of(chosen)
+    hops = tunnels.hops[chosen]
+    needed = _BYTES_PER_VARIABLE * len(hops) + _BYTES_PER_HOP * int(hops.sum())
+    check_memory(needed, "this linear program", "use method 'auto', or fewer tunnels per pair")
+    links = tunnels.links_of(chosen)
     counts = chosen.sum(1)
     demand, counts = np.repeat(demands, counts), counts[counts > 0]
     per_capacity = np.divide(1, capacities, np.zeros(len(capacities)), where=capacities > 0)

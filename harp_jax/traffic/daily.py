@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from harp_jax import spilling
 from harp_jax.errors import InputError
-from harp_jax.network import MAX_DEMANDS, Network
+from harp_jax.network import Network, check_length
 from harp_jax.options import TRAFFIC_KINDS, check_choice
+from harp_jax.progress import report, stage
 from harp_jax.traffic.generators import gravity_weights, sized
 
 _SWING = 0.4  # Of the daily cycle, over the mean.
@@ -14,6 +16,7 @@ _ELEPHANTS, _ELEPHANT_SIZE = 0.1, 20
 _BURSTS_A_DAY, _BURST_HOURS, _BURST_TAIL, _LARGEST_BURST = 1, 0.5, 1.5, 30
 
 
+@stage("Generating")
 def daily_series(
     network: Network, kind: str, count: int, *, interval: float = 15, seed: int = 0
 ) -> np.ndarray:
@@ -30,10 +33,7 @@ def daily_series(
     """
     check_choice("kind of traffic", kind, TRAFFIC_KINDS)
     size, random, hours = network.num_nodes, np.random.default_rng(seed), interval / 60
-    if not 0 < count * size**2 <= MAX_DEMANDS:
-        raise InputError(
-            f"{count:,} matrices of {size:,} nodes; ask for 1 to {MAX_DEMANDS // size**2:,}"
-        )
+    check_length(count, size)
     if not 1 / 60 <= interval <= 10_080:
         raise InputError(f"the interval is {interval}; give minutes, from a second to a week")
     by_name = np.ix_(network.name_ranks, network.name_ranks)
@@ -49,7 +49,7 @@ def daily_series(
         return _SITE_NOISE * sites + _PAIR_NOISE * random.normal(size=(size, size))
 
     noise, bursts, memory = shock(), np.ones((size, size)), np.exp(-hours / _NOISE_HOURS)
-    series = np.empty((count, size, size), np.float32)
+    series = spilling.zeros((count, size, size), np.float32)
     for time, matrix in enumerate(series):
         noise = memory * noise + np.sqrt(1 - memory**2) * shock()
         if kind == "bursty":
@@ -61,4 +61,5 @@ def daily_series(
         cycle = 1 + _SWING * np.cos(2 * np.pi * (time * hours - peaks) / 24)
         jitter = np.exp(noise - _SITE_NOISE**2 - _PAIR_NOISE**2 / 2)
         matrix[:] = mean * (cycle * jitter * bursts)[by_name]
+        report(f"{time / count:.0%}")
     return series

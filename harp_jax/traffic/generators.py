@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from harp_jax.network import Network
+from harp_jax import spilling
+from harp_jax.network import Network, check_length
+from harp_jax.progress import stage
 
 _MEAN_UTILIZATION = 0.1
 _NOISE = 0.25
@@ -17,6 +19,7 @@ def ones(network: Network) -> np.ndarray:
     return 1 - np.eye(network.num_nodes)[None]
 
 
+@stage("Generating")
 def gravity(network: Network, times: Sequence[int] = (0,), *, seed: int = 0) -> np.ndarray:
     """[times, nodes, nodes] Demands in proportion to the capacity at both ends.
 
@@ -25,8 +28,9 @@ def gravity(network: Network, times: Sequence[int] = (0,), *, seed: int = 0) -> 
     depends on its time and the seed, but not on the other times or on the order of nodes.
     """
     size, ranks = network.num_nodes, network.name_ranks
+    check_length(len(times), size)
     mean = sized(network, gravity_weights(network))
-    series = np.empty((len(times), size, size), np.float32)
+    series = spilling.zeros((len(times), size, size), np.float32)
     for matrix, time in zip(series, times, strict=True):
         random = np.random.default_rng([seed, time])
         noise = sum(random.normal(size=shape) for shape in [(size, 1), (1, size), (size, size)])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from harp_jax import spilling
 from harp_jax.errors import InputError
 from harp_jax.options import PREDICTORS, check_choice
 
@@ -31,7 +32,7 @@ def forecast(past: ArrayLike, predictor: str) -> np.ndarray:
 
 def forecasts(series: np.ndarray, times: Sequence[int], predictor: str) -> np.ndarray:
     """The forecast of each of these matrices of a series, from the matrices before it alone."""
-    return np.stack([forecast(series[:time], predictor) for time in times])
+    return spilling.concatenated(forecast(series[:time], predictor)[None] for time in times)
 
 
 def windows(times: ArrayLike, length: int) -> np.ndarray:

@@ -1,31 +1,35 @@
 """The training loop: batches, validation, and a workdir that can be resumed."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from harp_jax.checkpoint import load_model, packaged, save_model
+from harp_jax.checkpoint import load_model, packaged
+from harp_jax.compilation import cached_jit
 from harp_jax.datasets.history import Period, split_periods
 from harp_jax.datasets.recorded import Recorded
 from harp_jax.datasets.source import Source
 from harp_jax.errors import InputError
 from harp_jax.files import PathLike, digest, naming
+from harp_jax.models.base import ModelConfig
 from harp_jax.objectives import BY_NAME
 from harp_jax.options import check_objective
-from harp_jax.progress import stage
+from harp_jax.progress import say, stage
+from harp_jax.training import hosts
 from harp_jax.training.config import TrainConfig, TrainPlan, build_optimizer
+from harp_jax.training.journal import WINDOW, Journal, Step
 from harp_jax.training.step import Trainer, TrainState
 from harp_jax.training.workdir import Progress, Workdir
 from harp_jax.tunnels.paths import Tunnels
 
-# Teal's rule: stop once two windows of this many validations agree this well.
-_WINDOW, _SETTLED = 10, 1e-4
+# Teal's rule: stop once two windows of validations agree this well.
+_SETTLED = 1e-4
 
 
 class TrainResult(NamedTuple):
@@ -65,6 +69,7 @@ def train_on(
     """Trains on any data, such as many networks, and keeps the weights that validate best.
 
     Running it again on the same workdir resumes, if only its length and `validate_every` differ.
+    After `jax.distributed.initialize`, call it alike in every process.
     """
     model, objective = config.model, BY_NAME[config.model.objective]
     for packed in itertools.chain(*source.buckets):
@@ -80,37 +85,46 @@ def train_on(
         "seed": config.seed,
         "checkpoint": _origin(config, params),
     }
-    folder = Workdir(workdir, model.preset, settings | source.identity)
-    first, done = folder.open(
-        TrainState(params, jax.jit(build_optimizer(model, plan).init)(params))
-    )
-    resumed_from = done.step
-    with stage("Training", plan.steps, done=done.step, shown=progress) as training:
-        for state, number, loss in _run(config, plan, source, first, done, devices):
-            training.done = number
-            if loss is None:
-                continue
-            done = done._replace(step=number, recent=[*done.recent, loss][-2 * _WINDOW :])
-            if loss < done.best_loss:
-                done = done._replace(best_step=number, best_loss=loss)
-                save_model(workdir, model, state.params, step=number)
-            folder.save(state, done)
-            training.note = f"validation {objective.name} {math.exp(objective.sign * loss):.5g}"
-            if _has_settled(plan, done):
-                break
-    best_value = math.exp(objective.sign * done.best_loss)
-    return TrainResult(resumed_from, done.step, done.best_step, best_value)
+    identity = settings | source.identity
+    hosts.check_same(identity | plan._asdict())
+    state = TrainState(params, _first_optimizer_state(model, plan, params))
+    with contextlib.closing(Journal(Workdir(workdir, model.preset, identity), model)) as journal:
+        state = journal.open(state)
+        resumed_from = journal.done.step
+        if resumed_from and progress:
+            say(f"Resuming {workdir} from step {resumed_from:,}")
+        with stage("Training", plan.steps, done=resumed_from, shown=progress) as training:
+            for step in _run(config, plan, source, state, journal.done, devices):
+                journal.add(step)
+                training.done, done = step.number, journal.done
+                if step.validation is not None:
+                    value = objective.value_of(step.validation)
+                    training.note = f"validation {objective.name} {value:.5g}"
+                    if _has_settled(plan, done):
+                        break
+    done = journal.done
+    return TrainResult(resumed_from, done.step, done.best_step, objective.value_of(done.best_loss))
+
+
+@cached_jit(static=2)
+def _first_optimizer_state(model: ModelConfig, plan: TrainPlan, params: Any) -> Any:
+    return build_optimizer(model, plan).init(params)
+
+
+@cached_jit(static=1)
+def _random_weights(model: ModelConfig, seed: jax.Array) -> Any:
+    return model.init(jax.random.key(seed))
 
 
 def _has_settled(plan: TrainPlan, done: Progress) -> bool:
-    if not plan.stops_early or len(done.recent) < 2 * _WINDOW:
+    if not plan.stops_early or len(done.recent) < 2 * WINDOW:
         return False
-    return abs(sum(done.recent[:_WINDOW]) - sum(done.recent[_WINDOW:])) < _WINDOW * _SETTLED
+    return abs(sum(done.recent[:WINDOW]) - sum(done.recent[WINDOW:])) < WINDOW * _SETTLED
 
 
 def _first_weights(config: TrainConfig, tunnels: Tunnels) -> Any:
     if config.checkpoint is None:
-        return jax.jit(config.model.init)(jax.random.key(config.seed))
+        return _random_weights(config.model, np.int32(config.seed))
     saved, params = load_model(config.checkpoint, config.model.objective)
     with naming(config.checkpoint):
         saved.fitted_to(tunnels)
@@ -136,8 +150,7 @@ def _run(
     state: TrainState,
     done: Progress,
     devices: Sequence[Any] | None,
-) -> Iterator[tuple[TrainState, int, float | None]]:
-    """Yields the state after each step, its number and, when that is due, the validation loss."""
+) -> Iterator[Step]:
     if done.step >= plan.steps or _has_settled(plan, done):
         return
     optimizer, validation = build_optimizer(config.model, plan), source.validation()
@@ -147,18 +160,19 @@ def _run(
         return Trainer(config.model, optimizer, source.buckets[bucket], devices)
 
     def validation_loss(params: Any) -> float:
-        scores = [trainer(bucket).scores(params, x).ravel() for bucket, x in validation]
-        return float(np.concatenate(scores).mean(dtype=float))
+        scores = (trainer(bucket).scores(params, x).ravel() for bucket, x in validation)
+        # Processes that rounded differently could disagree on when to stop.
+        return hosts.on_first(lambda: float(np.concatenate(list(scores)).mean(dtype=float)))
 
-    if config.checkpoint is not None and not done.step:
+    if config.checkpoint is not None and not (done.step or done.recent):
         # Fine-tuning then never ends with a model that validates worse than its start.
-        yield state, 0, validation_loss(state.params)
+        yield Step(0, state, None, validation_loss(state.params))
     for number in range(done.step + 1, plan.steps + 1):
         # A batch depends only on its number, so a resumed run sees what an unbroken one would.
         random = np.random.default_rng([config.seed, number])
         bucket, examples = source.batch(random, plan.batch_size)
         seeds = random.integers(2**32, size=examples.seen.shape[:2], dtype=np.uint32)
         examples = examples._replace(seeds=seeds)
-        state, _ = trainer(bucket).update(jax.block_until_ready(state), examples)
+        state, measures = trainer(bucket).update(jax.block_until_ready(state), examples)
         due = number % plan.validate_every == 0 or number == plan.steps
-        yield state, number, validation_loss(state.params) if due else None
+        yield Step(number, state, measures, validation_loss(state.params) if due else None)

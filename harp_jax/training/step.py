@@ -95,7 +95,8 @@ def _update(
     of_network = functools.partial(_gradient, config, state.params, networks)
     total = jax.lax.psum(_summed(functools.partial(_in_chunk, of_network), examples), _AXIS)
     gradient, loss = jax.tree.map(lambda x: x / size, total)
-    updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
+    with jax.default_matmul_precision("highest"):  # SOAP rotates tiny gradients beside large ones.
+        updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.params)
     new = TrainState(optax.apply_updates(state.params, updates), optimizer_state)
     # A finite gradient can still overflow in the optimizer.
     finite = jnp.isfinite(jnp.concatenate([x.ravel() for x in _numbers((gradient, new))])).all()

@@ -12,7 +12,7 @@ from harp_jax.errors import InputError
 from harp_jax.network import Network
 from harp_jax.options import MAX_K
 
-MAX_SLOTS = 50_000_000
+MAX_SLOTS = 200_000_000
 
 
 def check_size(num_pairs: int, k: int) -> None:

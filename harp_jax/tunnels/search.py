@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import ArrayLike
 
+from harp_jax import cache
 from harp_jax.errors import InputError
+from harp_jax.memory import check_memory
 from harp_jax.network import Network
 from harp_jax.options import MAX_K, TUNNEL_RULES, check_choice
-from harp_jax.progress import stage
+from harp_jax.progress import Stage, stage
 from harp_jax.tunnels.disjoint import disjoint_paths, make_resilient
 from harp_jax.tunnels.graph import (
     Graph,
@@ -22,6 +24,8 @@ from harp_jax.tunnels.graph import (
 )
 from harp_jax.tunnels.paths import Tunnels, check_size, run_starts
 from harp_jax.tunnels.shortest import shortest_paths
+
+_BYTES_PER_SLOT, _BYTES_PER_HOP = 50, 12  # At the peak of a search.
 
 
 def find_tunnels(
@@ -53,9 +57,41 @@ def find_tunnels(
     check_choice("tunnel rule", rule, TUNNEL_RULES)
     if not 1 <= k <= MAX_K:
         raise InputError(f"k is {k}; ask for 1 to {MAX_K} tunnels per pair")
-    size, ranks = network.num_nodes, network.name_ranks
-    check_size(size * (size - 1) if pairs is None else len(pairs), k)
-    graph = build_graph(network, network.checked_capacities(capacities), metric)
+    count = network.num_nodes * (network.num_nodes - 1) if pairs is None else len(pairs)
+    check_size(count, k)
+    capacities, entry = network.checked_capacities(capacities), None
+    with stage("Finding tunnels", shown=progress) as searching:
+        # A search for some pairs, as after a failure, is quick and seldom repeated.
+        if pairs is None:
+            links = network.sources, network.targets, capacities > 0, network.link_lengths(metric)
+            entry = cache.entry_for(network.name_ranks, *links, k, rule)
+        if (arrays := cache.load(entry)) is None:
+            graph = build_graph(network, capacities, metric)
+            _check_memory(graph, count, k, rule)
+            arrays = _search(graph, network.name_ranks, pairs, k, rule, searching)
+            cache.store(entry, arrays)
+    return Tunnels(network, **arrays, metric=metric)
+
+
+def _check_memory(graph: Graph, pairs: int, k: int, rule: str) -> None:
+    """Judges the tunnels' hops by those of the shortest paths to a few targets."""
+    nodes, links = len(graph.first_link) - 1, len(graph.length)
+    sample = np.arange(0, nodes, nodes // 16 + 1)
+    hops = distances_to(graph._replace(length=np.ones(links)), sample)
+    each = min(k, max(links / nodes, 1)) if rule == "disjoint" else k
+    total = pairs * each * np.where(np.isfinite(hops), hops, 0).mean()
+    check_memory(
+        _BYTES_PER_SLOT * pairs * k + _BYTES_PER_HOP * total,
+        f"finding {k} tunnels for each of {pairs:,} pairs",
+        "lower --k, or give your own --tunnels",
+    )
+
+
+def _search(
+    graph: Graph, ranks: np.ndarray, pairs: np.ndarray | None, k: int, rule: str, searching: Stage
+) -> dict[str, np.ndarray]:
+    """The arrays of `Tunnels`."""
+    size = len(ranks)
     distances = distances_to(graph, np.arange(size))
     wanted = np.isfinite(distances) & ~np.eye(size, dtype=bool)  # [target, source]
     if pairs is not None:
@@ -70,11 +106,8 @@ def find_tunnels(
         sources = np.flatnonzero(searched[target])
         return _search_target(graph, tree, sources, k, rule == "disjoint", rule == "resilient")
 
-    found = []
-    with (
-        ThreadPoolExecutor(os.cpu_count()) as pool,
-        stage("Finding tunnels", int(searched.sum()), shown=progress) as searching,
-    ):
+    found, searching.total = [], int(searched.sum())
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
         for result in pool.map(search, range(size)):
             found.append(result)
             searching.done += len(result[0])
@@ -95,7 +128,12 @@ def find_tunnels(
         hops = np.concatenate([hops, hops])
     pairs = np.argwhere(wanted[np.ix_(ranks, ranks)].T)
     order = rows[ranks[pairs[:, 1]], ranks[pairs[:, 0]]]
-    return Tunnels(network, pairs, starts[order], hops[order], np.concatenate(runs), metric)
+    return {
+        "pairs": pairs,
+        "starts": starts[order],
+        "hops": hops[order],
+        "links": np.concatenate(runs),
+    }
 
 
 @kernel
