@@ -29,7 +29,6 @@ _BESIDE_PEER = flags.DEFINE_list("beside_peer", "geant,uscarrier", "Where to tim
 
 # The authors' code needs 2 GB for each UsCarrier matrix of a training batch.
 _TRAINING_BATCH = {"abilene": 32, "geant": 32, "uscarrier": 4, "kdl": 1}
-_STACK = {"abilene": 512, "geant": 512, "uscarrier": 16, "kdl": 2}
 
 
 def prepare(data: str, name: str) -> tuple[harp.Tunnels, np.ndarray]:
@@ -51,14 +50,14 @@ def time_inference(data: str, name: str, preset: str) -> dict[str, float]:
     changes = (tunnels.network.capacities * (1 + step / 1e3) for step in itertools.count())
     cold, changed = measure.cold_and_warm(lambda: router.route(matrix, capacities=next(changes)))
     _, same = measure.cold_and_warm(lambda: router.route(matrix))
-    stack = np.repeat(matrix[None], _STACK[name], axis=0)
+    stack = np.repeat(matrix[None], 8 * router.batch_size(), axis=0)
     _, batched = measure.cold_and_warm(lambda: router.route(stack))
     return {
         "new matrix, ms": 1e3 * same,
         "new capacities, ms": 1e3 * changed,
         "matrices a second": len(stack) / batched,
         "compilation, s": max(cold - changed, 0.0),
-        "peak, GB": measure.peak_gigabytes(),
+        "peak, GB": measure.device_gigabytes(),
     }
 
 
@@ -77,7 +76,7 @@ def time_training(data: str, name: str, preset: str) -> dict[str, float]:
     return {
         "training step, ms": 1e3 * warm,
         "its compilation, s": max(cold - warm, 0.0),
-        "its peak, GB": measure.peak_gigabytes(),
+        "its peak, GB": measure.device_gigabytes(),
     }
 
 

@@ -35,7 +35,16 @@ def run_network(data: str, name: str, cases: Sequence[str]) -> None:
             turns.append([measure.timed(route)[1] for route in routes])
         cold, auto, short = (1e3 * statistics.median(x) for x in zip(*turns, strict=True))
         measure.print_row(
-            [name, case, *(x.iterations for x in routings[:2]), cold, auto, cold / auto, short]
+            [
+                name,
+                case,
+                *(x.iterations for x in routings[:2]),
+                cold,
+                auto,
+                cold / auto,
+                short,
+                measure.device_gigabytes(),
+            ]
         )
 
 
@@ -49,6 +58,7 @@ def main(_: Sequence[str]) -> None:
         "auto",
         "Ratio",
         "Short paths, ms",
+        "Peak so far, GB",
     )
     for name in _NETWORKS.value:
         measure.in_new_process(run_network, _DATA.value, name, _CASES.value)

@@ -17,17 +17,30 @@ def timed(function: Callable[[], Any]) -> tuple[Any, float]:
     return result, time.perf_counter() - began
 
 
+def warm(function: Callable[[], Any], *, seconds: float = 3.0) -> float:
+    """The median of as many calls as fit in about this time."""
+    times = [timed(function)[1]]
+    while sum(times) < seconds and len(times) < 500:
+        times.append(timed(function)[1])
+    return statistics.median(times)
+
+
 def cold_and_warm(function: Callable[[], Any], *, seconds: float = 3.0) -> tuple[float, float]:
-    """The first call, and the median of as many further calls as fit in about this time."""
-    cold, warm = timed(function)[1], [timed(function)[1]]
-    while sum(warm) < seconds and len(warm) < 500:
-        warm.append(timed(function)[1])
-    return cold, statistics.median(warm)
+    return timed(function)[1], warm(function, seconds=seconds)
 
 
-def peak_gigabytes() -> float:
+def peak_gigabytes(usage: Any = None) -> float:
+    """On the host: of this process, or of the one whose resource usage is given."""
     unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    return (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss * unit / 1e9
+
+
+def device_gigabytes() -> float:
+    """The peak of an accelerator's own memory, or else of the process."""
+    import jax
+
+    stats = jax.local_devices()[0].memory_stats()
+    return stats["peak_bytes_in_use"] / 1e9 if stats else peak_gigabytes()
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:

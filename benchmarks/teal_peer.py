@@ -54,7 +54,8 @@ def main(checkout: str, case_path: str) -> None:
     _, seconds = timed(route)
     if seconds < _PATIENCE:
         _, seconds = cold_and_warm(route)
-    print(json.dumps([1e3 * seconds, None, peak_gigabytes()]))
+    peak = torch.cuda.max_memory_allocated() / 1e9 if device.type == "cuda" else peak_gigabytes()
+    print(json.dumps([1e3 * seconds, None, peak]))
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def time_ours(data: str, name: str, config: harp.ModelConfig) -> list[float]:
         save_model(workdir, config, jax.jit(config.init)(jax.random.key(0)))
         router = harp.Router(tunnels.network, tunnels, objective="max_flow", checkpoint=workdir)
     cold, warm = measure.cold_and_warm(lambda: router.route(matrix))
-    return [1e3 * warm, max(cold - warm, 0.0), measure.peak_gigabytes()]
+    return [1e3 * warm, max(cold - warm, 0.0), measure.device_gigabytes()]
 
 
 def time_peer(data: str, name: str) -> list[float]:
