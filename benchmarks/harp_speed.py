@@ -16,7 +16,7 @@ from benchmarks import instances, measure
 from benchmarks.torch_peers import run_peer
 from harp_jax.checkpoint import save_model
 from harp_jax.models.base import ModelConfig
-from harp_jax.training.config import build_optimizer
+from harp_jax.training.config import Optimizer
 from harp_jax.training.step import Trainer, TrainState
 
 _DATA = flags.DEFINE_string("data", "../shared/data", "Holds NETWORK/topology.json.")
@@ -64,7 +64,7 @@ def time_inference(data: str, name: str, preset: str) -> dict[str, float]:
 def time_training(data: str, name: str, preset: str) -> dict[str, float]:
     (tunnels, matrix), (sizes, params) = prepare(data, name), model(preset)
     plan = harp.TrainConfig(sizes, batch_size=_TRAINING_BATCH[name]).plan()
-    optimizer, periods = build_optimizer(sizes, plan), [harp.Period.whole(tunnels, matrix)]
+    optimizer, periods = Optimizer(sizes, plan), [harp.Period.whole(tunnels, matrix)]
     states, source = [TrainState(params, optimizer.init(params))], harp.Recorded(periods, periods)
     _, examples = source.batch(np.random.default_rng(0), plan.batch_size)
     trainer = Trainer(sizes, optimizer, source.buckets[0])

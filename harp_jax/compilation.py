@@ -21,8 +21,8 @@ from harp_jax.progress import stage
 
 COMPILING = "Compiling"
 
-# Each holds thousands of memory maps, and a process crashes when those run out.
-_MOST_PROGRAMS = 48
+# A program for a CPU holds hundreds of memory maps, and Linux ends a process that needs 65,530.
+_MOST_MAPS = 40_000
 _SIGNATURE = operator.attrgetter("shape", "dtype")
 _TRACING_OPTIONS = ("jax_default_matmul_precision", "jax_default_prng_impl", "jax_debug_nans")
 _all: weakref.WeakSet["CachedJit"] = weakref.WeakSet()
@@ -51,10 +51,8 @@ class CachedJit:
         static, traced = arguments[: self._static], arguments[self._static :]
         arrays, structure = jax.tree.flatten(traced)
         key = static, structure, tuple(map(_SIGNATURE, arrays)), _placement(arrays)
-        program = self._programs.pop(key, None) or self._prepare(key, static, traced)
-        self._programs[key] = program
-        if len(self._programs) > _MOST_PROGRAMS:
-            self._programs.pop(next(iter(self._programs)), None)
+        if (program := self._programs.get(key)) is None:
+            program = self._programs[key] = self._prepare(key, static, traced)
         return program(*traced)
 
     @stage(COMPILING)
@@ -65,6 +63,9 @@ class CachedJit:
             function = functools.partial(self.function, *static)
             return outer_jit(function, donate_argnums=self._donated).lower(*traced)
 
+        with contextlib.suppress(OSError):
+            if Path("/proc/self/maps").read_bytes().count(b"\n") > _MOST_MAPS:
+                forget_programs()
         entry = None
         if _keeps_programs():
             if all(map(_is_own, (self.function, *static))):

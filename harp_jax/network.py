@@ -137,6 +137,11 @@ class Network:
         return tuple((self.nodes[source], self.nodes[target]) for source, target in ends)
 
     @functools.cached_property
+    def names(self) -> np.ndarray:
+        """[nodes] The names, as an array to index."""
+        return np.array(self.nodes, object)
+
+    @functools.cached_property
     def link_indices(self) -> Mapping[tuple[str, str], int]:
         return {link: index for index, link in enumerate(self.links)}
 

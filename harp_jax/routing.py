@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from harp_jax.network import Network
 from harp_jax.tunnels.paths import Tunnels
 
 FORMAT = 1
+
+_PAIRS_AT_ONCE = 64  # More would set off the garbage collector.
 
 
 class Proof(NamedTuple):
@@ -112,21 +115,24 @@ class Routing:
         """Each pair that has a live tunnel, with all of its live tunnels."""
         if self.tunnels is None or self.splits is None:
             return
-        tunnels, nodes = self.tunnels, self.network.nodes
-        for row, live in enumerate(tunnels.live(self.capacities).tolist()):
-            source, target = tunnels.pairs[row].tolist()
-            shares = self.splits[row].tolist()
-            if not any(live):
-                continue
-            demand, slots = float(self.demands[source, target]), np.flatnonzero(live).tolist()
-            route = {"source": nodes[source], "target": nodes[target], "demand": demand}
-            listed = [{"path": tunnels.path(row, slot), "share": shares[slot]} for slot in slots]
+        names, live = self.network.names, self.tunnels.live(self.capacities)
+        for first in range(0, len(live), _PAIRS_AT_ONCE):
+            rows = slice(first, first + _PAIRS_AT_ONCE)
+            tunnels, chosen = self.tunnels.of_rows(rows), live[rows]
+            paths, shares = tunnels.paths_of(chosen), self.splits[rows][chosen].tolist()
+            listed = [{"path": x, "share": share} for x, share in zip(paths, shares, strict=True)]
             if self.weights is not None:
-                for tunnel, weight in zip(listed, self.weights[row, slots].tolist(), strict=True):
+                for tunnel, weight in zip(listed, self.weights[rows][chosen].tolist(), strict=True):
                     tunnel["weight"] = weight
-                if self.objective == "max_flow":
-                    route["admitted"] = demand * sum(shares)
-            yield route | {"tunnels": listed}
+            remaining = iter(listed)
+            columns = *names[tunnels.pairs.T], tunnels.demands(self.demands), chosen.sum(1)
+            for source, target, demand, count in zip(*(x.tolist() for x in columns), strict=True):
+                route = {"source": source, "target": target, "demand": demand}
+                own = list(itertools.islice(remaining, count))
+                if self.weights is not None and self.objective == "max_flow":
+                    route["admitted"] = demand * sum(tunnel["share"] for tunnel in own)
+                if own:
+                    yield route | {"tunnels": own}
 
     def links(self) -> Iterator[dict[str, Any]]:
         columns = (x.tolist() for x in (self.capacities, self.loads, self.prices))

@@ -18,7 +18,7 @@ from harp_jax.compilation import CachedJit, forget_programs
 from harp_jax.models.registry import CONFIGS
 from harp_jax.solution import Batch
 from harp_jax.solvers import driver
-from harp_jax.training.config import build_optimizer
+from harp_jax.training.config import Optimizer
 from harp_jax.training.step import Trainer, TrainState
 
 ON_CPU = {"JAX_PLATFORMS": "cpu"}
@@ -172,7 +172,7 @@ def test_each_model_and_its_training_step_lower_for_cuda_and_tpu(preset):
     periods = [harp.Period.whole(tunnels, series)]
     source = harp.Recorded(periods, periods).looking_back(model.memory)
     optimizer, params = (
-        build_optimizer(model, harp.TrainConfig(model).plan(12)),
+        Optimizer(model, harp.TrainConfig(model).plan(12)),
         model.weight_shapes(),
     )
     state = jax.tree.map(

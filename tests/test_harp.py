@@ -54,7 +54,8 @@ class Model:
     def shares_by_path(self, tunnels, matrix, capacities=None):
         (config, params), problem = model_of(self.preset), problem_of(tunnels, matrix, capacities)
         shares = np.asarray(run(config, params, harp.build_layout(tunnels, config), problem))
-        return {tuple(tunnels.path(p, k)): shares[k, p] for p, k in np.argwhere(tunnels.hops)}
+        places = zip(tunnels.paths_of(tunnels.hops > 0), np.argwhere(tunnels.hops), strict=True)
+        return {tuple(path): shares[k, p] for path, (p, k) in places}
 
     def assert_same_shares(self, first, second, rename=lambda path: path):
         assert np.ptp([share for share in first.values() if share < 1]) > 0.1
@@ -186,7 +187,7 @@ def chain_case(seed):
 
 
 def all_paths(tunnels):
-    return [tunnels.path(*slot) for slot in np.argwhere(tunnels.hops)]
+    return tunnels.paths_of(tunnels.hops > 0)
 
 
 @both_presets

@@ -43,7 +43,7 @@ def contents(workdir):
     """The best weights, the latest weights and optimizer, and the metrics but for the clock."""
     folder = Workdir(workdir, "dote", {})
     config, best = harp.load_model(workdir)
-    optimizer = loop.build_optimizer(config, CONFIG.plan())
+    optimizer = loop.Optimizer(config, CONFIG.plan())
     try:
         state, done = folder.open(TrainState(best, optimizer.init(best)))
     finally:
@@ -215,8 +215,7 @@ def test_a_step_that_is_not_finite_changes_nothing(fault):
 
 
 def test_a_run_that_can_take_no_step_stops_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "build_optimizer", lambda *_: optax.scale(np.inf))
-    monkeypatch.setattr(loop, "_first_optimizer_state", lambda *_: optax.EmptyState())
+    monkeypatch.setattr(loop, "Optimizer", lambda *_: optax.scale(np.inf))
     with pytest.raises(harp.InputError, match="none of the 20 steps"):
         train(tmp_path, steps=40, validate_every=20)
     assert not (tmp_path / "model.npz").exists()

@@ -6,7 +6,12 @@ from typing import Any
 from absl import flags
 
 from harp_jax import options
-from harp_jax.cli.shared_flags import define_input_flags, define_many_flags, define_routing_flags
+from harp_jax.cli.shared_flags import (
+    check_routing_flags,
+    define_input_flags,
+    define_many_flags,
+    define_routing_flags,
+)
 from harp_jax.errors import InputError
 from harp_jax.traffic.splits import LEAST_MATRICES, split_series
 
@@ -61,7 +66,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     from harp_jax.cli.inputs import input_files, read_inputs
     from harp_jax.cli.outputs import check_out, print_summary
-    from harp_jax.cli.routers import build_router, check_routing_flags
+    from harp_jax.cli.routers import build_router
     from harp_jax.evaluation import report
     from harp_jax.evaluation.comparison import evaluate_periods
     from harp_jax.router import Router

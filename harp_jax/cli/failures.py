@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from harp_jax.cli.shared_flags import define_input_flags, define_method_flags
+from harp_jax.cli.shared_flags import check_routing_flags, define_input_flags, define_method_flags
 from harp_jax.errors import InputError
 from harp_jax.progress import stage
 
@@ -32,7 +32,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     from harp_jax.cli.inputs import input_files, read_inputs
     from harp_jax.cli.outputs import check_out, print_summary
-    from harp_jax.cli.routers import build_router, check_routing_flags
+    from harp_jax.cli.routers import build_router
     from harp_jax.cli.summary import describe_sweep
     from harp_jax.evaluation import sweep_report
     from harp_jax.evaluation.sweep import sweep_failures

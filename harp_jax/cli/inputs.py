@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from absl import flags
 
-from harp_jax.checkpoint import packaged
 from harp_jax.cli.outputs import Lines, describe_network
 from harp_jax.cli.traffic import GENERATED, read_flagged_demands
 from harp_jax.datasets.history import Period, during
@@ -26,7 +25,6 @@ from harp_jax.network import LARGEST
 from harp_jax.options import check_objective
 from harp_jax.plans import Plan, onto_network
 from harp_jax.progress import stage
-from harp_jax.router import Router
 from harp_jax.traffic.predictors import LONGEST_MEMORY, forecast
 from harp_jax.tunnels.paths import Tunnels
 from harp_jax.tunnels.search import find_tunnels
@@ -187,6 +185,8 @@ class Inputs:
 
     @stage("Solving")
     def _least_mlu(self, gap: float) -> float:
+        from harp_jax.router import Router
+
         period, at = self._at_snapshot, self.snapshot
         router = Router(self.network, period.tunnels, "pdhg", gap=gap)
         return router.route(self._traffic[at : at + 1][0], capacities=period.capacities[at]).value
@@ -231,6 +231,8 @@ def read_inputs(values: flags.FlagValues) -> list[Inputs]:
 def input_files(
     values: flags.FlagValues, others: Sequence[str | None]
 ) -> Iterator[PathLike | None]:
+    from harp_jax.checkpoint import packaged
+
     yield from (values.tunnels, *others, packaged(values.objective))
     for workdir in filter(None, others):
         yield from Path(workdir).glob("*.npz")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from absl import flags
 
-from harp_jax.cli.shared_flags import define_input_flags, define_method_flags
+from harp_jax.cli.shared_flags import check_routing_flags, define_input_flags, define_method_flags
 from harp_jax.progress import stage
 
 # For one matrix, the model must also win back the seconds that it takes to load.
@@ -31,10 +31,6 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     from harp_jax.cli.inputs import input_files, read_inputs
     from harp_jax.cli.outputs import check_out, print_summary
-    from harp_jax.cli.routers import build_router, check_routing_flags
-    from harp_jax.cli.summary import describe_routing, routing_tables
-    from harp_jax.evaluation.insights import growth, under_ecmp
-    from harp_jax.evaluation.page import View, write_page
     from harp_jax.formats.routing_file import SUFFIXES, write_routing
 
     check_routing_flags(values, [values.method or "auto"])
@@ -43,6 +39,13 @@ def run(values: flags.FlagValues) -> None:
     (inputs,) = read_inputs(values)
     previous = inputs.saved_routing(values.previous)
     moment = inputs.moment()
+
+    # Bad input has been refused without waiting for JAX.
+    from harp_jax.cli.routers import build_router
+    from harp_jax.cli.summary import describe_routing, routing_tables
+    from harp_jax.evaluation.insights import growth, under_ecmp
+    from harp_jax.evaluation.page import View, write_page
+
     tunnels = moment.period.tunnels
     head_start = None if tunnels.hops.size >= _LEAST_FOR_HEAD_START else False
     router = build_router(values, tunnels, values.method, values.checkpoint, head_start=head_start)

@@ -1,8 +1,11 @@
 """Flags that several commands have."""
 
+from collections.abc import Sequence
+
 from absl import flags
 
 from harp_jax import options
+from harp_jax.errors import InputError
 
 
 def define_network_flags(values: flags.FlagValues) -> None:
@@ -144,3 +147,13 @@ def define_routing_flags(values: flags.FlagValues) -> None:
         "A:B takes a link down both ways, A:B=0.5 leaves half of it, A takes a node down",
         flag_values=values,
     )
+
+
+def check_routing_flags(values: flags.FlagValues, methods: Sequence[str]) -> None:
+    for method in {*methods} - {*options.METHODS}:
+        from harp_jax.models.registry import method_names
+
+        options.check_choice("method", method, method_names())
+    options.check_limits(values.gap, values.max_iterations, values.time_limit, values.slots)
+    if values.slots and set(methods) == {"ecmp"}:
+        raise InputError("ecmp splits equally, and takes no weights; leave --slots out")

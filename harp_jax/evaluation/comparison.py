@@ -22,6 +22,8 @@ from harp_jax.tunnels.packing import Packed, pack
 
 REFERENCE_GAP = 1e-4
 
+_LONGEST_WARM_UP = 2  # Seconds. Beside these, what a program's first run costs does not count.
+
 
 class Scores(NamedTuple):
     """One method over all matrices."""
@@ -187,7 +189,7 @@ def _measure(
 
 
 def _timed(router: Router, inputs: _Inputs) -> Iterator[tuple[Routing, float]]:
-    """A batch that had to compile, as a solver's first hard matrix may, is timed again."""
+    """A short batch that had to compile, as a solver's first hard matrix may, is timed again."""
     count, size = len(inputs.capacities), 1
     if inputs.batched:
         size = router.batch_size(inputs.capacities[0])
@@ -197,7 +199,8 @@ def _timed(router: Router, inputs: _Inputs) -> Iterator[tuple[Routing, float]]:
                 began = time.perf_counter()
                 routings = list(inputs.route(router, range(first, min(first + size, count))))
                 seconds = time.perf_counter() - began
-            if COMPILING not in stages:
+            seconds -= (compiling := stages.get(COMPILING, 0))
+            if not compiling or seconds > _LONGEST_WARM_UP:
                 break
         yield from ((routing, seconds / len(routings)) for routing in routings)
 

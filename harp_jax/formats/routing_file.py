@@ -21,7 +21,7 @@ def write_routing(path: PathLike, routing: Routing, **notes: Any) -> None:
 
 def _write_json(path: Path, routing: Routing, summary: dict[str, Any]) -> None:
     """One record a line, so that a large routing never has to be in memory as a whole."""
-    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False).encode
     with path.open("w", encoding="utf-8") as file:
         file.write(encode(summary).removesuffix("}"))
         for records in (routing.routes, routing.links, routing.unroutable):
@@ -35,7 +35,7 @@ def _write_json(path: Path, routing: Routing, summary: dict[str, Any]) -> None:
 def _write_csv(path: Path, routing: Routing, summary: dict[str, Any]) -> None:
     if routing.tunnels is None:
         raise InputError("ECMP has too many paths here to list; write its loads as .json or .npz")
-    encode = json.JSONEncoder(ensure_ascii=False).encode
+    quoted = {node: json.dumps(node, ensure_ascii=False) for node in routing.network.nodes}
     extras = [] if routing.weights is None else ["weight", "admitted"]
     extras = extras if routing.objective == "max_flow" else extras[:1]
     names = {node: as_text(node) for node in routing.network.nodes}
@@ -47,7 +47,8 @@ def _write_csv(path: Path, routing: Routing, summary: dict[str, Any]) -> None:
                 pair = [names[route["source"]], names[route["target"]], route["demand"]]
                 for tunnel in route.get("tunnels", [{"path": [], "share": 0.0}]):
                     more = (tunnel.get(name, route.get(name, 0)) for name in extras)
-                    writer.writerow([*pair, encode(tunnel["path"]), tunnel["share"], FORMAT, *more])
+                    nodes = f"[{', '.join([quoted[node] for node in tunnel['path']])}]"
+                    writer.writerow([*pair, nodes, tunnel["share"], FORMAT, *more])
 
 
 def _write_npz(path: Path, routing: Routing, summary: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import optax
 
@@ -73,7 +73,20 @@ class TrainConfig:
         return TrainPlan(steps, batch_size, rate, self.validate_every or period, bool(epochs))
 
 
-def build_optimizer(model: ModelConfig, plan: TrainPlan) -> optax.GradientTransformation:
+class Optimizer(NamedTuple):
+    """An Optax optimizer as its settings, by which compiled code is found again."""
+
+    model: ModelConfig
+    plan: TrainPlan
+
+    def init(self, params: Any) -> optax.OptState:
+        return _chain(*self).init(params)
+
+    def update(self, gradient: Any, state: optax.OptState, params: Any) -> tuple[Any, Any]:
+        return _chain(*self).update(gradient, state, params)
+
+
+def _chain(model: ModelConfig, plan: TrainPlan) -> optax.GradientTransformation:
     peak, warmup = plan.learning_rate, min(20, plan.steps // 10)
     schedule = optax.constant_schedule(peak)
     if model.recipe.decays:

@@ -22,7 +22,7 @@ from harp_jax.objectives import BY_NAME
 from harp_jax.options import check_objective
 from harp_jax.progress import say, stage
 from harp_jax.training import hosts
-from harp_jax.training.config import TrainConfig, TrainPlan, build_optimizer
+from harp_jax.training.config import Optimizer, TrainConfig, TrainPlan
 from harp_jax.training.journal import WINDOW, Journal, Step
 from harp_jax.training.step import Trainer, TrainState
 from harp_jax.training.workdir import Progress, Workdir
@@ -87,7 +87,7 @@ def train_on(
     }
     identity = settings | source.identity
     hosts.check_same(identity | plan._asdict())
-    state = TrainState(params, _first_optimizer_state(model, plan, params))
+    state = TrainState(params, _first_state(Optimizer(model, plan), params))
     with contextlib.closing(Journal(Workdir(workdir, model.preset, identity), model)) as journal:
         state = journal.open(state)
         resumed_from = journal.done.step
@@ -106,9 +106,9 @@ def train_on(
     return TrainResult(resumed_from, done.step, done.best_step, objective.value_of(done.best_loss))
 
 
-@cached_jit(static=2)
-def _first_optimizer_state(model: ModelConfig, plan: TrainPlan, params: Any) -> Any:
-    return build_optimizer(model, plan).init(params)
+@cached_jit(static=1)
+def _first_state(optimizer: Optimizer, params: Any) -> Any:
+    return optimizer.init(params)
 
 
 @cached_jit(static=1)
@@ -153,7 +153,7 @@ def _run(
 ) -> Iterator[Step]:
     if done.step >= plan.steps or _has_settled(plan, done):
         return
-    optimizer, validation = build_optimizer(config.model, plan), source.validation()
+    optimizer, validation = Optimizer(config.model, plan), source.validation()
 
     @functools.cache
     def trainer(bucket: int) -> Trainer:

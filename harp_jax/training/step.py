@@ -14,6 +14,7 @@ from harp_jax.compilation import CachedJit, cached_jit
 from harp_jax.datasets.source import Examples
 from harp_jax.models.base import ModelConfig
 from harp_jax.problem import Problem
+from harp_jax.training.config import Optimizer
 from harp_jax.tunnels.packing import Packed
 
 _AXIS = "devices"
@@ -42,7 +43,7 @@ class Trainer:
     def __init__(
         self,
         config: ModelConfig,
-        optimizer: optax.GradientTransformation,
+        optimizer: Optimizer | optax.GradientTransformation,
         bucket: Sequence[Packed],
         devices: Sequence[Any] | None = None,
     ) -> None:
@@ -55,12 +56,12 @@ class Trainer:
         networks = [(x.table, config.layout(x.tunnels, x.sizes)) for x in bucket]
         stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *networks)
         self._networks = jax.device_put(stacked, self._everywhere)
-        axes: Any = {"in_axes": (None, None, None, 0), "out_axes": None}
-        update = functools.partial(_update, config, optimizer)
-        self.step: Callable[..., Any] = jax.pmap(update, _AXIS, devices=self._devices, **axes)
+        self.step = _mapped_update(config, optimizer, self._devices)
         # `pmap` alone never frees what it compiles, and a search over some dozens of runs would
         # use up the process's memory maps. Across processes, no `jit` can hold it.
-        self._step = CachedJit(self.step) if self._is_local.all() else self.step
+        settings = config, optimizer, tuple(device.id for device in self._devices)
+        held = functools.partial(CachedJit(_update_on, static=3), *settings)
+        self._step = held if self._is_local.all() else self.step
         self._latest: TrainState | None = None
 
     def update(self, state: TrainState, examples: Examples) -> tuple[TrainState, Measures]:
@@ -84,9 +85,19 @@ class Trainer:
         return np.asarray(_scores(self._config, self._together, params, self._networks, examples))
 
 
+def _mapped_update(config: ModelConfig, optimizer: Any, devices: Sequence[Any]) -> Any:
+    axes: Any = {"in_axes": (None, None, None, 0), "out_axes": None}
+    return jax.pmap(functools.partial(_update, config, optimizer), _AXIS, devices=devices, **axes)
+
+
+def _update_on(config: ModelConfig, optimizer: Any, ids: tuple[int, ...], *arguments: Any) -> Any:
+    by_id = {device.id: device for device in jax.devices()}
+    return _mapped_update(config, optimizer, [by_id[x] for x in ids])(*arguments)
+
+
 def _update(
     config: ModelConfig,
-    optimizer: optax.GradientTransformation,
+    optimizer: Optimizer | optax.GradientTransformation,
     state: TrainState,
     networks: Any,
     size: jax.Array,

@@ -117,16 +117,19 @@ class Tunnels:
         """[pairs] Where each pair is in a flattened matrix."""
         return np.ravel_multi_index(tuple(self.pairs.T), (self.network.num_nodes,) * 2)
 
-    def path(self, row: int, slot: int) -> list[str]:
-        """The node names along one tunnel."""
-        start, network = self.starts[row, slot], self.network
-        entered = network.targets[self.links[start : start + self.hops[row, slot]]].tolist()
-        return [network.nodes[node] for node in (self.pairs[row, 0], *entered)]
+    def paths_of(self, chosen: np.ndarray) -> list[list[str]]:
+        """The node names along each tunnel of a [pairs, K] mask."""
+        network, hops = self.network, self.hops[chosen]
+        entered, starts = network.targets[self.links_of(chosen)], run_starts(hops)
+        nodes = np.insert(entered, starts, self.pairs[chosen.nonzero()[0], 0])
+        names, ends = network.names[nodes].tolist(), [0, *np.cumsum(hops + 1).tolist()]
+        return [names[start:end] for start, end in pairwise(ends)]
 
     def paths(self, source: str, target: str) -> list[list[str]]:
         """The node names along each tunnel of a pair."""
         row = self.rows[self.network.node_index(source), self.network.node_index(target)]
-        return [self.path(row, slot) for slot in self.hops[row].nonzero()[0]] if row >= 0 else []
+        own = self.of_rows(slice(row, row + 1) if row >= 0 else slice(0))
+        return own.paths_of(own.hops > 0)
 
     def demands(self, matrices: np.ndarray) -> np.ndarray:
         """[..., nodes, nodes] -> [..., pairs]"""
