@@ -1,5 +1,7 @@
 """What ten times the tunnels or matrices cost, and writing Kdl's routing beside solving it."""
 
+import collections
+import re
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
@@ -14,7 +16,7 @@ from benchmarks import instances, measure
 from harp_jax.formats.history import write_demands
 
 _DATA = flags.DEFINE_string("data", "../shared/data", "Holds kdl/topology.json.")
-_PARTS = flags.DEFINE_list("parts", "tunnels,matrices,writing", "Which tables to make.")
+_PARTS = flags.DEFINE_list("parts", "tunnels,matrices,shards,writing", "Which tables to make.")
 _FORMATS = flags.DEFINE_list("formats", "npz,json,csv", "In which to write Kdl's routing.")
 
 
@@ -81,6 +83,36 @@ def time_writing(data: str, formats: Sequence[str]) -> None:
             measure.print_row([f"Writing .{suffix}", seconds, seconds / solving, size, reading])
 
 
+def measure_shards(data: str, devices: int) -> list[Any]:
+    """From the compiled solver of the default method, on Kdl, so it needs no real devices."""
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", devices)
+    from harp_jax.solvers.driver import _advance
+
+    network, matrix = instances.read(data, "kdl")
+    router = harp.Router(network, harp.find_tunnels(network, 4), max_iterations=4, shard=True)
+    router.route(matrix)
+    sizes = [program.memory_analysis() for program in _advance.programs.values()]
+    most = max(
+        x.argument_size_in_bytes
+        + x.temp_size_in_bytes
+        + x.output_size_in_bytes
+        - x.alias_size_in_bytes
+        for x in sizes
+    )
+    lines = next(iter(_advance.programs.values())).as_text().splitlines()
+    exchanges = collections.Counter(
+        (line.count("while/body"), re.sub(r"\{.*?\}", "", found[1]))
+        for line in lines
+        if (found := re.search(r"= (.*) all-\w+\(", line))
+    )
+    listed = "; ".join(
+        f"{n} of {shape} at depth {depth}" for (depth, shape), n in exchanges.items()
+    )
+    return [devices, most / 1e6, most * devices / router.tunnels.hops.size, listed]
+
+
 def main(_: Sequence[str]) -> None:
     if "tunnels" in _PARTS.value:
         measure.print_header("Growth", "Seconds", "MB", "Tunnels", "Hops", "Iterations")
@@ -91,6 +123,10 @@ def main(_: Sequence[str]) -> None:
         measure.print_header("Growth", "Seconds", "MB", "Matrices")
         for method in ("auto", "harp"):
             compare(f"Series, {method}", evaluate_series, (256, method), (2_560, method))
+    if "shards" in _PARTS.value:
+        measure.print_header("Devices", "MB on each", "Bytes a tunnel", "Exchanges, by loop depth")
+        for devices in (1, 2, 8):
+            measure.print_row(measure.in_new_process(measure_shards, _DATA.value, devices))
     if "writing" in _PARTS.value:
         measure.in_new_process(time_writing, _DATA.value, _FORMATS.value)
 

@@ -7,6 +7,7 @@ import os
 import pickle
 import weakref
 from collections.abc import Callable, Hashable
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -44,15 +45,15 @@ class CachedJit:
     def __init__(self, function: Callable[..., Any], static: int = 0, donated: Any = ()) -> None:
         """The first `static` arguments are hashable, and not traced."""
         self.function, self._static, self._donated = function, static, donated
-        self._programs: dict[Hashable, jax.stages.Compiled] = {}
+        self.programs: dict[Hashable, jax.stages.Compiled] = {}
         _all.add(self)
 
     def __call__(self, *arguments: Any) -> Any:
         static, traced = arguments[: self._static], arguments[self._static :]
         arrays, structure = jax.tree.flatten(traced)
         key = static, structure, tuple(map(_SIGNATURE, arrays)), _placement(arrays)
-        if (program := self._programs.get(key)) is None:
-            program = self._programs[key] = self._prepare(key, static, traced)
+        if (program := self.programs.get(key)) is None:
+            program = self.programs[key] = self._prepare(key, static, traced)
         return program(*traced)
 
     @stage(COMPILING)
@@ -92,7 +93,7 @@ def cached_jit(*, static: int = 0, donated: Any = ()) -> Callable[[Callable[...,
 def forget_programs() -> None:
     """Frees all that this process has compiled."""
     for each in _all:
-        each._programs.clear()
+        each.programs.clear()
     jax.clear_caches()
 
 
@@ -125,14 +126,11 @@ def _keeps_programs() -> bool:
 
 def _toolchain() -> Hashable:
     """All else that compiled code depends on."""
-    import flax
-    import jaxlib
-    import optax
     from llvmlite import binding
 
     (device,) = jax.devices()
     return (
-        *(library.__version__ for library in (jax, jaxlib, flax, optax)),
+        *(metadata.version(name) for name in ("jax", "jaxlib", "flax", "optax", "jraph")),
         *(jax.config.values[name] for name in _TRACING_OPTIONS),
         *(jax.default_backend(), device.device_kind, device.client.platform_version),
         *(binding.get_host_cpu_features().flatten(), os.environ.get("XLA_FLAGS")),

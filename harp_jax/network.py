@@ -246,10 +246,10 @@ def check_link_count(count: int) -> None:
         raise InputError(f"{count:,} links, and the limit is {MAX_LINKS:,}; split the network")
 
 
-def check_length(matrices: int, nodes: int) -> None:
+def check_length(matrices: int, nodes: int, *, least: int = 0) -> None:
     """Of a series that is about to be made."""
-    if not 0 <= matrices <= (most := min(MAX_DEMANDS // nodes**2, MAX_MATRICES)):
-        raise InputError(f"{matrices:,} matrices of {nodes:,} nodes; ask for at most {most:,}")
+    if not least <= matrices <= (most := min(MAX_DEMANDS // nodes**2, MAX_MATRICES)):
+        raise InputError(f"{matrices:,} matrices of {nodes:,} nodes; ask for 1 to {most:,}")
 
 
 def _index_nodes(nodes: Iterable[Hashable]) -> dict[str, int]:

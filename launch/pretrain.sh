@@ -10,5 +10,5 @@ objectives=("${@:2}")
 for objective in "${objectives[@]}"; do
   harp train --corpus --from_scratch --objective="$objective" --workdir="$folder/$objective" \
     --steps=8000 --batch_size=16 --learning_rate=0.008 --validate_every=500
-  cp "$folder/$objective/model.npz" "$(dirname "$0")/../harp_jax/weights/$objective-1.npz"
+  cp "$folder/$objective/model.npz" "$(python -c "import harp_jax; print(harp_jax.packaged('$objective'))")"
 done

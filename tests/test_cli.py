@@ -165,7 +165,7 @@ def test_evaluation_compares_the_test_split_with_the_optimum(capsys, objective):
 )
 def test_bad_input_gets_one_message_and_overwrites_nothing(capsys, flags, message):
     def files():
-        return {path: path.read_bytes() for path in Path().rglob("*.*")}
+        return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
     Path("kept.json").write_text("precious")
     before = files()

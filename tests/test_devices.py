@@ -40,7 +40,7 @@ def on_devices(count, function, *arguments):
 
 def largest_exchange(function):
     """The most numbers in any array that crosses devices in a compiled function's programs."""
-    lines = [x for program in function._programs.values() for x in program.as_text().splitlines()]
+    lines = [x for program in function.programs.values() for x in program.as_text().splitlines()]
     results = [x[1] for line in lines if (x := re.search(f"= (.*) ({COLLECTIVES})\\(", line))]
     shapes = re.findall(r"\[([\d,]*)\]", " ".join(results))
     return max((np.prod([int(x) for x in shape.split(",") if x]) for shape in shapes), default=0)
@@ -100,37 +100,39 @@ TRAIN = "train --topology=sndlib/pdh --demands=gravity --num_matrices=32 --k=2 -
 TRAIN += " --window=0 --hidden_layers=1 --batch_size=5 --validate_every=2 --learning_rate=1e-3"
 
 
-def train_in_two_processes(folder, *own_flags):
+@pytest.fixture
+def launch(tmp_path):
+    """Runs a script of `launch/`. Stand-ins for `srun` and `gcloud` start it on this machine."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-    code = "import sys, harp_jax; sys.exit(harp_jax.main())"
-    shared = [*TRAIN.split(), f"--coordinator=127.0.0.1:{port}", "--num_processes=2"]
-    jobs = [
-        subprocess.Popen(
-            [sys.executable, "-c", code, *shared, f"--process_id={index}", *flags.split()],
-            cwd=folder,
-            env=os.environ | ON_CPU,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        for index, flags in enumerate(own_flags)
-    ]
-    try:
-        return [(job.communicate(timeout=200)[0], job.returncode) for job in jobs]
-    finally:
-        for job in jobs:
-            job.kill()
+    programs = {
+        "harp": f'exec {sys.executable} -c "import harp_jax; exit(harp_jax.main())" "$@"',
+        "srun": f"""
+            export SLURM_JOB_ID=1 SLURM_STEP_NODELIST=127.0.0.1 SLURM_NTASKS=2 SLURM_LOCALID=0
+            export JAX_COORDINATOR_PORT={port} JAX_COORDINATOR_BIND_ADDRESS=127.0.0.1:{port}
+            (SLURM_PROCID=1 "${{@:2}}" $SECOND_TASK; echo "status $?") &
+            SLURM_PROCID=0 "${{@:2}}"; echo "status $?"; wait""",
+        "gcloud": 'harp() { printf "%s\\n" "$@"; }; eval "${8#--command=}"',
+    }
+    for name, code in programs.items():
+        (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{code}")
+        (tmp_path / name).chmod(0o755)
+
+    def run(script, *arguments, **more):
+        environment = os.environ | ON_CPU | {"PATH": f"{tmp_path}:{os.environ['PATH']}"} | more
+        command = [Path(__file__).parents[1] / "launch" / script, *arguments]
+        pipes = {"stderr": subprocess.STDOUT, "text": True}
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, timeout=200, **pipes)
+
+    return run
 
 
-def test_two_processes_resume_and_train_as_one_does(tmp_path):
+def test_two_processes_resume_and_train_as_one_does(tmp_path, launch):
     for name, steps in [("one", 2), ("two", 2), ("one", 6)]:
         assert harp.main([*TRAIN.split(), f"--steps={steps}", f"--workdir={tmp_path / name}"]) == 0
     start = harp.load_model(tmp_path / "two")[1]
-    results = train_in_two_processes(tmp_path, "--steps=6 --workdir=two", "--steps=6 --workdir=x")
-    assert [status for _, status in results] == [0, 0], results
-    assert ["resumed from step 2" in printed for printed, _ in results] == [True, False]
-    assert not (tmp_path / "x").exists()
+    printed = launch("one_machine.sh", "2", *TRAIN.split()[1:], "--steps=6", "--workdir=two")
+    assert printed.count("resumed from step 2") == 1
     one, two = (harp.load_model(tmp_path / name)[1] for name in ("one", "two"))
     for before, alone, together in zip(*map(jax.tree.leaves, (start, one, two)), strict=True):
         assert np.linalg.norm(together - alone) < 1e-2 * np.linalg.norm(alone - before)
@@ -140,9 +142,23 @@ def test_two_processes_resume_and_train_as_one_does(tmp_path):
     np.testing.assert_allclose(two[:, :5], one[:, :5], 1e-4)
 
 
-def test_processes_with_different_data_are_all_refused(tmp_path):
-    for printed, status in train_in_two_processes(tmp_path, "--workdir=a", "--workdir=a --scale=2"):
-        assert (status, "the processes have different demands" in printed) == (2, True)
+def test_slurm_tasks_need_no_shared_folder_and_are_all_refused_if_their_data_differ(
+    tmp_path, launch
+):
+    flags = *TRAIN.split()[1:], "--steps=2", "--workdir=first"
+    assert launch("slurm.sh", *flags, SECOND_TASK="--workdir=second").count("status 0") == 2
+    assert [(tmp_path / x).exists() for x in ("first/model.npz", "second")] == [True, False]
+    printed = launch("slurm.sh", *flags, SECOND_TASK="--scale=2")
+    assert printed.count("the processes have different demands") == printed.count("status 2") == 2
+
+
+def test_flags_reach_a_pods_shell_as_they_were_typed(launch):
+    flag = "--workdir=a b;$(echo c)'*"
+    assert launch("tpu_pod.sh", "pod", "zone", flag).splitlines() == [
+        "train",
+        "--distributed",
+        flag,
+    ]
 
 
 @pytest.fixture(scope="module")

@@ -61,13 +61,12 @@ def processes():
 
 
 def train_a_little(workdir, pipe):
-    """Says when it has taken a step, and then never gets to the end."""
+    """Reports each step, and never gets past the seventh."""
     run = loop._run
 
     def few(*arguments):
         for count, step in enumerate(run(*arguments)):
-            if not count:
-                pipe.send(step.number)
+            pipe.send(step.number)
             time.sleep(60 * (count == 6))
             yield step
 
@@ -80,15 +79,14 @@ def test_a_job_killed_at_20_random_moments_ends_as_an_unbroken_one(tmp_path, pro
     began = time.monotonic()
     train(tmp_path / "unbroken")
     each_save = (time.monotonic() - began) / len(rows(tmp_path / "unbroken"))
-    first_steps = []
-    for moment in np.random.default_rng(0).random(20):
+    random, first_steps = np.random.default_rng(0), []
+    for steps, moment in zip(random.integers(7, size=20), random.random(20), strict=True):
         ours, theirs = processes.Pipe()
         job = processes.Process(target=train_a_little, args=(tmp_path / "killed", theirs))
         job.start()
-        if moment > 0.15:  # The others are killed as they start.
-            assert ours.poll(60)
-            first_steps.append(ours.recv())
-        time.sleep(moment * each_save if moment > 0.15 else 5 * moment)
+        theirs.close()
+        first_steps += [ours.recv() for _ in range(steps)][:1]
+        time.sleep(moment * (each_save if steps else 1))
         job.kill()
         job.join()
         assert job.exitcode == -9

@@ -157,6 +157,8 @@ def test_ctrl_c_ends_a_command_that_is_stuck_in_native_code_and_leaves_no_file(t
         "def save(*_, **__): print(flush=True); [libc.pthread_mutex_lock(lock) for _ in 'ab']\n"
     )
     stuck += "numpy.savez = save\n"
+    # Tests that run in the background hand on an ignored SIGINT.
+    stuck += "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
     command = [*HARP[:2], stuck + HARP[2], "generate", "--topology=sndlib/pdh", "--out=a.npz"]
     (tmp_path / "a.npz").write_text("earlier")
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as job:

@@ -8,6 +8,7 @@ from harp_jax.errors import InputError
 from harp_jax.progress import end_display, stage
 
 _BY_HAND = ("coordinator", "num_processes", "process_id")
+_PATIENCE = 30  # Seconds that a process which has failed alone waits for the others to end.
 
 
 def define_host_flags(values: flags.FlagValues) -> None:
@@ -43,9 +44,18 @@ def join_hosts(values: flags.FlagValues) -> bool:
             raise InputError("give --coordinator, --num_processes and a --process_id below that")
         if not re.fullmatch(r".+:\d{1,5}", address):
             raise InputError(f"--coordinator is '{address}'; give HOST:PORT")
+    # That service would keep `kill` and a scheduler's SIGTERM from ending the job.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         with stage("Waiting for the other processes"):
-            jax.distributed.initialize(address, count, index, coordinator_bind_address=address)
+            jax.distributed.initialize(
+                address,
+                count,
+                index,
+                cluster_detection_method=address and "deactivate",
+                coordinator_bind_address=address,
+                shutdown_timeout_seconds=_PATIENCE,
+            )
     except ValueError:
         raise InputError(
             "this is no Slurm job, MPI job or TPU pod; "

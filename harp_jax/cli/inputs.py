@@ -235,7 +235,7 @@ def input_files(
 
     yield from (values.tunnels, *others, packaged(values.objective))
     for workdir in filter(None, others):
-        yield from Path(workdir).glob("*.npz")
+        yield from (*Path(workdir).glob("*.npz"), Path(workdir, "metrics.csv"))
     for name, demands in _named(values):
         yield name
         yield from [] if demands is None or demands in GENERATED else demand_files(demands)

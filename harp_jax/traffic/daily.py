@@ -33,7 +33,7 @@ def daily_series(
     """
     check_choice("kind of traffic", kind, TRAFFIC_KINDS)
     size, random, hours = network.num_nodes, np.random.default_rng(seed), interval / 60
-    check_length(count, size)
+    check_length(count, size, least=1)
     if not 1 / 60 <= interval <= 10_080:
         raise InputError(f"the interval is {interval}; give minutes, from a second to a week")
     by_name = np.ix_(network.name_ranks, network.name_ranks)
