@@ -23,7 +23,7 @@ from benchmarks import measure
 from harp_jax.progress import stage, timing
 
 _DATA = flags.DEFINE_string("data", "../shared/data", "Holds geant/topology.json and demands.npz.")
-_NODES = flags.DEFINE_list("nodes", "25,120", "The sizes of the networks.")
+_NODES = flags.DEFINE_list("nodes", "25,100", "The sizes of the networks.")
 _PARTS = flags.DEFINE_list("parts", "start,commands,python", "Which tables to make.")
 _ONLY = flags.DEFINE_string("only", "", "A pattern for the commands and calls to time.")
 

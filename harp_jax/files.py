@@ -7,7 +7,7 @@ import json
 import os
 import stat
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -83,10 +83,11 @@ def load_xml(path: PathLike) -> ElementTree.Element:
         raise InputError(f"not valid XML ({error}); give a complete file") from None
 
 
-def load_json(path: PathLike) -> Any:
-    data = read_bytes(path, growth=8)
+def load_json(path: PathLike, compact: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    """Each object is replaced by what `compact` makes of it."""
+    data = read_bytes(path, growth=4 if compact else 8)
     try:
-        return json.loads(data)
+        return json.loads(data, object_hook=compact)
     except ValueError as error:
         raise InputError(f"not valid JSON ({error}); give a complete JSON file") from None
 

@@ -204,7 +204,7 @@ class Network:
             )
         if demands.dtype.kind not in "fiub":
             raise InputError(f"the demands are of type {demands.dtype}; give real numbers")
-        if (place := _worst_invalid(demands, 0)) is not None:
+        if (place := _first_invalid(demands, 0)) is not None:
             *time, source, target = place
             raise InputError(
                 f"the demand from {self.nodes[source]} to {self.nodes[target]}"
@@ -223,7 +223,7 @@ class Network:
             raise InputError(
                 f"{what} has shape {values.shape}; give one for each of {self.num_links} links"
             )
-        if (place := _worst_invalid(np.where(values == 0, 1, values), SMALLEST)) is not None:
+        if (place := _first_invalid(np.where(values == 0, 1, values), SMALLEST)) is not None:
             raise InputError(
                 f"the {what} of link {self.link_name(place[0])} is {values[place]}; "
                 f"give 0 or {_RANGE}"
@@ -278,11 +278,11 @@ def _capacity(value: Any, link: str) -> float | None:
     return number
 
 
-def _worst_invalid(values: np.ndarray, least: float) -> tuple[int, ...] | None:
+def _first_invalid(values: np.ndarray, least: float) -> tuple[int, ...] | None:
     # NaN fails both comparisons, and a series is never copied.
-    too_low = not float(values.min()) >= least
-    if not too_low and float(values.max()) <= LARGEST:
+    if float(values.min()) >= least and float(values.max()) <= LARGEST:
         return None
-    return tuple(
-        map(int, np.unravel_index((np.argmin if too_low else np.argmax)(values), values.shape))
-    )
+    if values.ndim > 2:
+        places = ((time, _first_invalid(matrix, least)) for time, matrix in enumerate(values))
+        return next((time, *place) for time, place in places if place)
+    return tuple(np.argwhere(~((values >= least) & (values <= np.float64(LARGEST))))[0])

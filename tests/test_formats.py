@@ -1,13 +1,17 @@
 import csv
 import json
+from itertools import pairwise
 
 import networkx as nx
 import numpy as np
 import pytest
 from cases import random_demands, random_network
+from hypothesis import given
+from hypothesis import strategies as st
 
 import harp_jax as harp
 from harp_jax.files import replacing
+from harp_jax.tunnels.listed import PathList
 
 
 def topology(tmp_path, links, *, key="links", **fields):
@@ -118,3 +122,20 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path):
         partial.write_text("half")
         raise OSError(28, "No space left on device")
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(path.name, "old")]
+
+
+@given(st.integers(0, 2**30))
+def test_listed_paths_keep_their_order_and_count_once(seed):
+    network = random_network(seed)
+    found = harp.find_tunnels(network, 3)
+    paths = found.paths_of(found.hops > 0)
+    listed = [paths[x] for x in np.random.default_rng(seed).integers(len(paths), size=150)]
+    by_pair = {}
+    for path in listed:
+        by_pair.setdefault((path[0], path[-1]), {})[tuple(path)] = None
+    tunnels, places = PathList(listed).tunnels(network)
+    assert [tuple(network.names[pair]) for pair in tunnels.pairs] == list(by_pair)
+    ordered = [list(path) for own in by_pair.values() for path in own]
+    assert tunnels.paths_of(tunnels.hops > 0) == ordered
+    assert tunnels.links.tolist() == [network.link_indices[x] for y in ordered for x in pairwise(y)]
+    assert [ordered[x] for x in np.searchsorted(np.flatnonzero(tunnels.hops), places)] == listed

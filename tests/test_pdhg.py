@@ -12,6 +12,7 @@ import harp_jax as harp
 from harp_jax.solvers.projections import descend_shares, unit_prices
 
 objectives = pytest.mark.parametrize("objective", ["mlu", "max_flow"])
+DESCEND = jax.jit(descend_shares, static_argnames="at_most")
 seeds = st.integers(0, 10**6)
 
 
@@ -213,18 +214,40 @@ def test_a_generated_overloaded_network_is_proven_quickly():
     assert routing.iterations < 400
 
 
-@given(seeds, st.booleans())
-def test_the_step_on_shares_equals_a_root_search(seed, at_most):
+@given(seeds, st.booleans(), st.sampled_from([5, 30]))
+def test_the_step_on_shares_equals_a_root_search(seed, at_most, k):
     random = np.random.default_rng(seed)
-    shares, gradient = random.normal(size=(2, 5, 1))
-    steps = random.lognormal(size=(5, 1)) * (np.arange(5)[:, None] != 2)
+    shares, gradient = random.normal(size=(2, k, 1))
+    steps = random.lognormal(size=(k, 1)) * (np.arange(k)[:, None] != 2)
 
     def at(level):
         return np.maximum(shares - steps * (gradient + level), 0) * (steps > 0)
 
     level = optimize.brentq(lambda level: at(level).sum() - 1, -1e3, 1e3)
-    result = descend_shares(*map(jnp.asarray, (shares, gradient, steps)), at_most=at_most)
+    result = DESCEND(shares, gradient, steps, at_most=at_most)
     np.testing.assert_allclose(result, at(max(level, 0) if at_most else level), atol=1e-5)
+
+
+@given(seeds, st.sampled_from([6, 30]))
+def test_each_group_of_tunnels_keeps_its_own_total(seed, k):
+    random = np.random.default_rng(seed)
+    (shares, gradient), steps = random.normal(size=(2, k, 1)), random.lognormal(size=(k, 1))
+    groups, totals = np.arange(k)[:, None] % 3, np.array([0, 0.2, 0.8])
+    result = DESCEND(shares, gradient, steps, total=totals[groups], groups=groups)
+    for group, total in enumerate(totals):
+        own = (x[group::3] for x in (shares, gradient, steps))
+        np.testing.assert_allclose(result[group::3], DESCEND(*own, total=total), atol=1e-5)
+        assert float(result[group::3].sum()) == pytest.approx(total, abs=1e-5)
+
+
+@pytest.mark.parametrize("objective", ["mlu", "max_flow"])
+def test_many_tunnels_a_pair_are_proven_too(objective):
+    network = random_network(5, 9, 14)
+    tunnels, matrix = harp.find_tunnels(network, 20), 2 * random_demands(5, network)
+    routing = harp.Router(network, tunnels, objective=objective).route(matrix)
+    low, high = sorted(audit(routing.to_dict(), network, matrix))
+    assert low * (1 - 1e-9) <= optimum(tunnels, matrix, objective) <= high * (1 + 1e-9)
+    assert high <= 1.001 * low
 
 
 @given(seeds)

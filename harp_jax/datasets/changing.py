@@ -11,6 +11,7 @@ from harp_jax.datasets.graphs import cables_of, random_links, two_way
 from harp_jax.datasets.history import History
 from harp_jax.errors import InputError
 from harp_jax.network import MAX_NODES, Network
+from harp_jax.progress import stage
 from harp_jax.traffic.daily import daily_series
 
 _EDGE_SHARE, _FIRST_NODES, _FIRST_CABLES, _GROWTH = 0.7, 0.9, 0.85, 0.6
@@ -38,6 +39,7 @@ def random_backbone(size: int, *, seed: int = 0) -> Network:
     return two_way([f"n{node}" for node in range(size)], links, capacities)
 
 
+@stage("Generating")
 def changing_wan(
     network: Network,
     count: int,

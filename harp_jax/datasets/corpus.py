@@ -11,6 +11,7 @@ from harp_jax.datasets.source import Examples, example, joined
 from harp_jax.errors import InputError
 from harp_jax.network import Network
 from harp_jax.objectives import Objective
+from harp_jax.progress import stage
 from harp_jax.tunnels.packing import pack_alike
 from harp_jax.tunnels.paths import Tunnels
 from harp_jax.tunnels.search import find_tunnels
@@ -42,6 +43,7 @@ class Corpus:
 
     matrices: int | None = None
 
+    @stage("Generating")
     def __init__(self, objective: Objective, *, most_nodes: int = 400) -> None:
         self._objective, self.identity = objective, {"topology": f"corpus 1, to {most_nodes} nodes"}
         self._shapes = [shape for shape in _SHAPES if shape.nodes[-1] <= most_nodes] or _SHAPES[:1]

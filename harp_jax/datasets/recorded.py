@@ -11,6 +11,7 @@ from harp_jax.datasets.history import Period
 from harp_jax.datasets.source import Examples, example, joined
 from harp_jax.errors import InputError
 from harp_jax.files import digest
+from harp_jax.progress import stage
 from harp_jax.traffic.predictors import forecasts, windows
 from harp_jax.tunnels.packing import Packed, pack
 
@@ -23,6 +24,7 @@ class Recorded:
     With a predictor, the model sees each matrix's forecast, and the loss sees the matrix itself.
     """
 
+    @stage("Reading")
     def __init__(
         self, train: Sequence[Period], validation: Sequence[Period], predictor: str | None = None
     ) -> None:

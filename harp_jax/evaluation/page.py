@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from harp_jax.evaluation.placement import place_nodes
-from harp_jax.files import PathLike, replacing
+from harp_jax.files import PathLike, write_text
 from harp_jax.network import Network
+from harp_jax.progress import stage
 from harp_jax.routing import Routing
 
 # Past this many tunnels, those that carry nothing are left out.
@@ -45,6 +46,7 @@ class Chart(NamedTuple):
     samples: dict[str, np.ndarray]  # Each is drawn as its distribution.
 
 
+@stage("Writing")
 def write_page(
     path: PathLike,
     title: str,
@@ -67,9 +69,7 @@ def write_page(
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     # Users' names enter the page only as this JSON, in which no tag can open or close.
     text = json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
-    with replacing(path) as partial:
-        filled = page.format(style=style, script=script, digest=digest, data=text)
-        partial.write_text(filled, encoding="utf-8", newline="\n")
+    write_text(path, page.format(style=style, script=script, digest=digest, data=text))
 
 
 def _network(network: Network) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from harp_jax.evaluation.plots import plot_boxes, plot_cdf
 from harp_jax.files import PathLike, replacing
 from harp_jax.formats.spreadsheet import as_text
 from harp_jax.options import VALUE_NAMES
+from harp_jax.progress import stage
 
 _COLUMNS = ("snapshot", "method", "value", "optimum", "ratio", "unrouted", "case", "seconds")
 _QUANTILES = {"median": 0.5, "p90": 0.9, "p99": 0.99, "worst": 1.0}
@@ -102,6 +103,7 @@ def write_html(
     )
 
 
+@stage("Writing")
 def write(path: PathLike, comparison: Comparison) -> list[Path]:
     """Writes NAME.csv and, beside it, the plots whose paths it returns."""
     write_csv(path, comparison)

@@ -1,8 +1,7 @@
 """Reads the paths and shares back out of a routing file."""
 
-import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,10 @@ from harp_jax.npz import load_arrays
 from harp_jax.plans import Plan
 from harp_jax.progress import stage
 from harp_jax.routing import FORMAT
+from harp_jax.tunnels.listed import PathList
 from harp_jax.tunnels.paths import Tunnels
 
-_Listed = tuple[str, Any, Any]  # A place in the file, a path and its share.
+_NO_PATH = 'give a path such as ["a", "b"], and a number for its share'
 _ROUNDING = 0.01  # A spreadsheet may have saved shares with few digits.
 _NO_ROUTING = "give a routing that `harp route --out` wrote"
 
@@ -31,7 +31,8 @@ def read_routing(path: PathLike) -> Plan:
         if kind == "npz":
             tunnels, splits = _from_arrays(load_arrays(path))
         else:
-            tunnels, splits = _from_paths(_in_json(path) if kind == "json" else _in_csv(path))
+            paths = PathList()
+            tunnels, splits = _plan(paths, (_in_json if kind == "json" else _in_csv)(path, paths))
         totals = splits.sum(1, keepdims=True)
         if len(wrong := np.flatnonzero(~(splits >= 0).all(1) | (totals[:, 0] > 1 + _ROUNDING))):
             source, target = (tunnels.network.nodes[end] for end in tunnels.pairs[wrong[0]])
@@ -47,54 +48,61 @@ def _check_format(version: Any) -> None:
         raise InputError(f"routing format {version} is unknown here; upgrade harp_jax")
 
 
-def _in_json(path: PathLike) -> list[_Listed]:
-    document = load_json(path)
+def _added(paths: PathList, nodes: Any) -> int | None:
+    """The path's index, if it is one."""
     try:
-        listed = [
-            (f"route {number}", tunnel["path"], tunnel["share"])
-            for number, route in enumerate(document["routes"], start=1)
-            for tunnel in route["tunnels"]
-        ]
+        return paths.add(nodes) if isinstance(nodes, list) and len(nodes) > 1 else None
+    except TypeError:
+        return None
+
+
+def _in_json(path: PathLike, paths: PathList) -> dict[int, float]:
+    """Adds the file's paths, and returns the share of each by its index."""
+
+    def compact(record: dict[str, Any]) -> Any:
+        # The names of a large file's paths would take ten times its size.
+        return (_added(paths, record["path"]), record.get("share")) if "path" in record else record
+
+    document, shares = load_json(path, compact), {}
+    try:
+        for number, route in enumerate(document["routes"], start=1):
+            for tunnel in route["tunnels"]:
+                if not isinstance(tunnel, tuple):
+                    raise TypeError
+                if tunnel[0] is None or not isinstance(tunnel[1], int | float):
+                    raise InputError(f"route {number}: {_NO_PATH}")
+                shares[tunnel[0]] = tunnel[1]
     except (KeyError, TypeError):
         raise InputError(f"it lacks routes with tunnels, paths and shares; {_NO_ROUTING}") from None
     _check_format(document.get("format", FORMAT))
-    return listed
+    return shares
 
 
-def _in_csv(path: PathLike) -> Iterator[_Listed]:
+def _in_csv(path: PathLike, paths: PathList) -> dict[int, float]:
     sheet = Sheet(path, lambda row: {"path", "share"} <= {*map(str.lower, row)}, "path,share")
-    column = {name.lower(): index for index, name in enumerate(sheet.header)}
+    column, shares = {name.lower(): index for index, name in enumerate(sheet.header)}, {}
     sheet.load([column["share"]])
     for version in sheet.labels(column["format"]).texts if "format" in column else []:
         _check_format(version)
-    shares = sheet.rates([column["share"]], None).values[:, 0].tolist()
-    for row, (text, share) in enumerate(
-        zip(sheet.labels(column["path"]).each(), shares, strict=True)
-    ):
+    values = sheet.rates([column["share"]], None).values[:, 0].tolist()
+    for row, text in enumerate(sheet.labels(column["path"]).each()):
         try:
             nodes = json.loads(text)
-        except (ValueError, RecursionError):
+        except ValueError:
             nodes = None
         if nodes != []:  # That stands for a pair with no tunnel.
-            yield sheet.place(row), nodes, share
+            if (index := _added(paths, nodes)) is None:
+                raise InputError(f"{sheet.place(row)}: {_NO_PATH}")
+            shares[index] = values[row]
+    return shares
 
 
-def _from_paths(listed: Iterable[_Listed]) -> Plan:
-    by_pair: dict[tuple[str, str], dict[tuple[str, ...], float]] = {}
-    for place, nodes, share in listed:
-        if not isinstance(nodes, list) or len(nodes) < 2 or not isinstance(share, int | float):
-            raise InputError(f'{place}: give a path such as ["a", "b"], and a number for its share')
-        nodes = tuple(map(str, nodes))
-        shares = by_pair.setdefault((nodes[0], nodes[-1]), {})
-        shares[nodes] = shares.get(nodes, 0) + share
-    if not by_pair:
+def _plan(paths: PathList, shares: dict[int, float]) -> Plan:
+    if not shares:
         raise InputError("it lists no paths; give a routing that has some")
-    paths = [path for shares in by_pair.values() for path in shares]
-    links = dict.fromkeys(link for path in paths for link in itertools.pairwise(path))
-    tunnels = Tunnels.from_paths(_network(dict.fromkeys(itertools.chain(*links)), links), paths)
-    splits = np.zeros(tunnels.hops.shape)
-    splits[tunnels.hops > 0] = [share for shares in by_pair.values() for share in shares.values()]
-    return Plan(tunnels, splits)
+    tunnels, places = paths.tunnels(paths.own_network())
+    splits = np.bincount(places[list(shares)], list(shares.values()), tunnels.hops.size)
+    return Plan(tunnels, splits.reshape(tunnels.hops.shape))
 
 
 def _from_arrays(arrays: dict[str, np.ndarray]) -> Plan:

@@ -1,6 +1,7 @@
 """The user's own tunnels: a JSON list of node paths, or the files of DOTE, Teal or HARP."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from harp_jax.errors import InputError
@@ -21,11 +22,9 @@ def read_tunnels(path: PathLike, network: Network, *, metric: str = "hops") -> T
         if kind == "dote_tunnels":
             return Tunnels.from_paths(network, dote_paths(path), metric=metric)
         paths = _pickled(load_pickle(path)) if kind == "pickle" else load_json(path)
-        if not _are_lists(paths) or not all(
-            isinstance(x, str | int | float) for y in paths for x in y
-        ):
+        if not _are_lists(paths) or not {*map(type, chain(*paths))} <= {str, int, float}:
             raise InputError('not a list of paths; write [["a", "b"], ["a", "c", "b"]]')
-        return Tunnels.from_paths(network, ([*map(str, nodes)] for nodes in paths), metric=metric)
+        return Tunnels.from_paths(network, paths, metric=metric)
 
 
 def _pickled(by_pair: Any) -> Any:

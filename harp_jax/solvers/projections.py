@@ -1,5 +1,7 @@
 """Projections onto simplices, in the norms that per-coordinate steps define. None needs a sort."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -7,7 +9,9 @@ from harp_jax.backends import on_cpu, unfused
 from harp_jax.problem import ratio
 
 # Up to here, an accelerator compares every two links sooner than it gets through a short loop.
-_MOST_COMPARED = 10_000
+_MOST_COMPARED_LINKS = 10_000
+# Likewise for the tunnels of a pair, on any device.
+_MOST_COMPARED_TUNNELS = 8
 
 
 def descend_shares(
@@ -34,10 +38,19 @@ def descend_shares(
         least = jnp.where(steps > 0, gradient, jnp.finfo(steps.dtype).max).min(0, keepdims=True)
         gradient = jnp.maximum(gradient - least, 0)
     empties_at = unfused(ratio(shares, steps) - gradient)
-    # A slot keeps a share if, at the level that empties it, the others do not fill the total.
-    others = steps[:, None] * jnp.maximum(empties_at[:, None] - empties_at[None], 0)
-    kept = unfused(jnp.where(_sum_peers(others, groups) <= total, steps, 0))
-    level = ratio(group_sums(kept * empties_at, groups) - total, group_sums(kept, groups))
+
+    def level_for(kept: jax.Array) -> jax.Array:
+        return ratio(group_sums(kept * empties_at, groups) - total, group_sums(kept, groups))
+
+    if len(shares) <= _MOST_COMPARED_TUNNELS:
+        # A slot keeps a share if, at the level that empties it, the others do not fill the total.
+        others = steps[:, None] * jnp.maximum(empties_at[:, None] - empties_at[None], 0)
+        level = level_for(unfused(jnp.where(_sum_peers(others, groups) <= total, steps, 0)))
+    else:
+        # The slots that have a share now are a good guess, if there are any.
+        held = jnp.where(shares > 0, steps, 0)
+        first = level_for(jnp.where(group_sums(held, groups) > 0, held, steps))
+        level = _risen(lambda level: level_for(jnp.where(empties_at >= level, steps, 0)), first)
     level = unfused(jnp.maximum(level, 0) if at_most else level)
     return steps * jnp.maximum(empties_at - level, 0)
 
@@ -101,16 +114,20 @@ def unit_prices(prices: jax.Array, steps: jax.Array, capacities: jax.Array) -> j
         worth, rate = (jnp.where(priced, capacities * x, 0).sum() for x in (prices, slope))
         return ratio(worth - 1, rate)
 
-    if not on_cpu() and len(prices) <= _MOST_COMPARED:
+    if not on_cpu() and len(prices) <= _MOST_COMPARED_LINKS:
         # No set of links gives a level above the right one, and that set is among these.
         level = jax.vmap(lambda at: level_for(prices >= slope * at))(ratio(prices, slope))
         return jnp.maximum(prices - slope * level.max(), 0)
 
+    level = _risen(lambda level: level_for(prices > slope * level), level_for(capacities > 0))
+    return jnp.maximum(prices - slope * level, 0)
+
+
+def _risen(level_above: Callable[[jax.Array], jax.Array], first: jax.Array) -> jax.Array:
+    """Michelot's method: dropping what would be negative at one level can only raise the level."""
+
     def rise(levels: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         level, _ = levels
-        return level_for(prices > slope * level), level
+        return jnp.maximum(level_above(level), level), level
 
-    # Michelot's method: dropping the links whose price would be negative can only raise the level.
-    first = level_for(capacities > 0)
-    _, level = jax.lax.while_loop(lambda levels: levels[0] > levels[1], rise, rise((first, first)))
-    return jnp.maximum(prices - slope * level, 0)
+    return jax.lax.while_loop(lambda x: (x[0] > x[1]).any(), rise, rise((first, first)))[1]

@@ -10,7 +10,6 @@ import numpy as np
 
 from harp_jax.errors import InputError
 from harp_jax.network import Network
-from harp_jax.options import MAX_K
 
 MAX_SLOTS = 200_000_000
 
@@ -58,30 +57,14 @@ class Tunnels:
         pairs = np.stack([network.sources[links[first]], network.targets[links[last]]], axis=1)
         return cls(network, pairs, starts, hops, links, metric)
 
-    @classmethod
+    @staticmethod
     def from_paths(
-        cls, network: Network, paths: Iterable[Sequence[str]], *, metric: str = "hops"
-    ) -> Self:
+        network: Network, paths: Iterable[Sequence[str]], *, metric: str = "hops"
+    ) -> "Tunnels":
         """Takes paths as node names. A path that is listed twice counts once."""
-        by_pair: dict[tuple[str, str], dict[tuple[int, ...], None]] = {}
-        for number, path in enumerate(paths, start=1):
-            try:
-                links = _links_along(network, path)
-            except InputError as error:
-                raise InputError(f"path {number}: {error}") from None
-            by_pair.setdefault((path[0], path[-1]), {})[links] = None
-        if not by_pair:
-            raise InputError("no paths are listed; give at least one")
-        k = max(map(len, by_pair.values()))
-        if k > MAX_K:
-            raise InputError(f"one pair has {k} paths; list at most {MAX_K} for each")
-        check_size(len(by_pair), k)
-        hops = np.zeros((len(by_pair), k), np.int32)
-        for row, listed in zip(hops, by_pair.values(), strict=True):
-            row[: len(listed)] = [len(links) for links in listed]
-        flat = (link for listed in by_pair.values() for links in listed for link in links)
-        pairs = np.array([[network.node_indices[end] for end in pair] for pair in by_pair])
-        return cls(network, pairs, run_starts(hops), hops, np.fromiter(flat, np.int32), metric)
+        from harp_jax.tunnels.listed import PathList
+
+        return PathList(paths).tunnels(network, metric)[0]
 
     def __repr__(self) -> str:
         return f"Tunnels({self.num_tunnels} for {self.num_pairs} pairs, K={self.k})"
@@ -181,15 +164,3 @@ def pad_runs(
         reaches = hops > position
         table[reaches, position] = links[starts[reaches] + position]
     return table
-
-
-def _links_along(network: Network, path: Sequence[str]) -> tuple[int, ...]:
-    if len(path) < 2 or len(set(path)) < len(path):
-        raise InputError(f"{list(path)} needs two or more nodes, none of them repeated")
-    try:
-        return tuple(network.link_indices[hop] for hop in pairwise(path))
-    except KeyError as error:
-        source, target = error.args[0]
-    network.node_index(source)
-    network.node_index(target)
-    raise InputError(f"the network has no link {source} -> {target}; list every node on the way")
