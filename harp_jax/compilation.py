@@ -140,8 +140,14 @@ def _toolchain() -> Hashable:
 def _load(entry: Path | None, traced: Any) -> jax.stages.Compiled | None:
     if (arrays := cache.load(entry)) is None:
         return None
+    code = arrays["code"].tobytes()
+    if b"lapack_" in code:  # JAX loads that library only as it lowers a call, and crashes without.
+        jax.jit(jax.numpy.linalg.eigh).lower(np.eye(2, dtype=np.float32))
     inputs, outputs = jax.tree.structure((traced, {})), pickle.loads(arrays["outputs"].tobytes())
-    return serialize_executable.deserialize_and_load(arrays["code"].tobytes(), inputs, outputs)
+    try:
+        return serialize_executable.deserialize_and_load(code, inputs, outputs)
+    except jax.errors.JaxRuntimeError:  # Such as after a change of the GPU's driver.
+        return None
 
 
 def _store(entry: Path | None, program: jax.stages.Compiled) -> None:

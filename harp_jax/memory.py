@@ -32,7 +32,8 @@ def free_bytes() -> float:
     import psutil
 
     process = psutil.Process()
-    used, free = process.memory_info(), [psutil.virtual_memory().available]
+    used = process.memory_info()
+    free = [psutil.virtual_memory().available + psutil.swap_memory().free]
     if psutil.LINUX:
         free += [limit - (used.rss - used.shared) for limit in _group_limits()]
         for kind, taken in [(psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from harp_jax import methods, options
+from harp_jax.batching import Method, Request, Settings
 from harp_jax.checkpoint import load_model, packaged
 from harp_jax.errors import InputError
 from harp_jax.files import PathLike, naming
@@ -23,7 +24,7 @@ from harp_jax.objectives import BY_NAME
 from harp_jax.plans import Carried, Plan, onto_network, onto_tunnels
 from harp_jax.routing import Routing, Routings
 from harp_jax.solvers.slots import with_slots
-from harp_jax.tunnels.packing import Packed, pack_alone
+from harp_jax.tunnels.packing import Packed, on_devices
 from harp_jax.tunnels.paths import Tunnels
 
 # With fewer tunnel slots, the model takes longer than the iterations that it saves.
@@ -71,8 +72,8 @@ class Router:
         head_start: bool | None = None,
         shard: bool | None = None,
     ) -> None:
-        if isinstance(tunnels, Packed):
-            self.packed, tunnels = tunnels, tunnels.tunnels
+        self._given = tunnels
+        tunnels = tunnels.tunnels if isinstance(tunnels, Packed) else tunnels
         options.check_choice("method", method or "auto", method_names())
         options.check_choice("preference", prefer, options.PREFERENCES)
         options.check_objective(objective, network.capacity_origin)
@@ -101,7 +102,7 @@ class Router:
             saved = load_model(packaged(objective))
         self._saved = saved
         self.memory = saved[0].memory if saved else 0
-        self._settings = methods.Settings(
+        self._settings = Settings(
             network,
             method,
             BY_NAME[objective],
@@ -111,7 +112,7 @@ class Router:
             network.link_lengths(tunnels.metric) if short else None,
             TrainedModel(*saved, tunnels, self.packed.sizes) if saved else None,
         )
-        self._prepared: methods.Method | None = None
+        self._prepared: Method | None = None
 
     @classmethod
     def fixed(cls, network: Network, routing: Routing | Plan, objective: str = "mlu") -> Self:
@@ -128,7 +129,7 @@ class Router:
 
     def over(self, packed: Packed) -> Self:
         """A router with the same settings, and other tunnels on the same network."""
-        other, saved = copy.copy(self), self._saved
+        other, saved, packed = copy.copy(self), self._saved, on_devices(packed, self._shard)
         other.tunnels, other.packed, other._prepared = packed.tunnels, packed, None
         if saved:
             model = TrainedModel(*saved, packed.tunnels, packed.sizes)
@@ -198,7 +199,7 @@ class Router:
         matrix, *others = self.network.checked_series(demands)
         if others:
             raise InputError(f"{1 + len(others)} matrices; replay one at a time")
-        return next(method.route(methods.Request(matrix[None])))
+        return next(method.route(Request(matrix[None])))
 
     def _batches(
         self,
@@ -222,7 +223,7 @@ class Router:
             own = None if varying is None else varying[first : first + size]
             if own is not None and size == 1:
                 fixed, own = own[0], None
-            request = methods.Request(matrices, size, start, before, carried, own)
+            request = Request(matrices, size, start, before, carried, own)
             routings = self._prepare(fixed).route(request)
             if self._slots or previous is not None:
                 routings = (self._finished(routing, previous, carried) for routing in routings)
@@ -260,7 +261,7 @@ class Router:
             history[-self.memory :] if history.ndim == 3 else history
         )
 
-    def _prepare(self, capacities: np.ndarray) -> methods.Method:
+    def _prepare(self, capacities: np.ndarray) -> Method:
         prepared = self._prepared
         if prepared is None or not np.array_equal(prepared.capacities, capacities):
             capacities = capacities.astype(float)
@@ -286,4 +287,4 @@ class Router:
     @functools.cached_property
     def packed(self) -> Packed:
         """The tunnels with their table, which other routers can share."""
-        return pack_alone(self.tunnels, self._shard)
+        return on_devices(self._given, self._shard)

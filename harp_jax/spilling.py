@@ -6,7 +6,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -55,7 +54,7 @@ def concatenated(arrays: Iterable[np.ndarray]) -> np.ndarray:
 
 def _folder() -> str:
     """/tmp itself is often in memory."""
-    is_default = "TMPDIR" not in os.environ and Path("/var/tmp").is_dir()
+    is_default = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
     return "/var/tmp" if is_default else tempfile.gettempdir()
 
 

@@ -51,7 +51,10 @@ def check_sharding():
     network, matrix = tunnels.network, series[0]
     capacities = network.capacities * (np.arange(network.num_links) != 5)
     for method, objective in [("auto", "mlu"), ("pdhg", "max_flow"), ("harp", "mlu")]:
-        routers = [harp.Router(network, tunnels, method, objective, shard=x) for x in (False, True)]
+        given = (
+            harp.pack([tunnels])[0] if method == "harp" else tunnels
+        )  # As evaluations give them.
+        routers = [harp.Router(network, given, method, objective, shard=x) for x in (False, True)]
         whole, sharded = (router.route(matrix, capacities=capacities) for router in routers)
         audit(sharded.to_dict(), network, matrix, capacities)
         assert sharded.value == pytest.approx(whole.value, rel=1e-4)

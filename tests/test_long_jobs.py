@@ -160,6 +160,10 @@ def test_a_spoiled_checkpoint_is_named_and_the_one_before_still_serves(tmp_path)
         train(tmp_path, steps=9)
     shutil.rmtree(tmp_path / "state/6")
     assert train(tmp_path, steps=9)[:2] == (3, 9)
+    shutil.rmtree(tmp_path / "state/6")
+    shutil.rmtree(tmp_path / "state/9")
+    with pytest.raises(harp.InputError, match="a model that cannot be resumed"):
+        train(tmp_path, seed=1)
 
 
 def test_slow_steps_are_saved_between_validations(tmp_path, monkeypatch):

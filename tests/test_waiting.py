@@ -1,5 +1,6 @@
 """Caches, progress and Ctrl-C."""
 
+import functools
 import gc
 import re
 import signal
@@ -65,6 +66,15 @@ def test_a_spoiled_or_unusable_cache_costs_only_time(entries, work, fault, monke
     assert work() == (loads.expected, {"search", "trace"})
     assert (work()[1] == set()) == (fault in ("cut", "one bit"))
     assert capfd.readouterr().err == ""
+
+
+def test_a_new_process_trains_on_with_the_cached_step(entries, tmp_path):
+    """SOAP calls LAPACK, which nothing loads where nothing is traced."""
+    flags = "train --topology=sndlib/pdh --demands=gravity --k=2 --model=teal --layers=1 --steps=12"
+    assert harp.main([*flags.split(), f"--workdir={tmp_path / 'first'}"]) == 0
+    subprocess.run([*HARP, *flags.split(), "--workdir=second"], cwd=tmp_path, check=True)
+    first, second = (harp.load_model(tmp_path / name)[1] for name in ("first", "second"))
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-2), first, second)
 
 
 def test_tunnels_are_kept_by_all_that_decides_them(entries, monkeypatch):

@@ -44,7 +44,7 @@ class Workdir:
         self._manager: Any = None
 
     def open(self, fresh: TrainState) -> tuple[TrainState, Progress]:
-        """Locks the folder until `close`, and returns the saved state, or else the fresh one."""
+        """Locks the folder until `close`. Returns the saved state, or else saves the fresh."""
         with naming(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -55,13 +55,24 @@ class Workdir:
                     "another job is training here; wait, or use another workdir"
                 ) from None
             if (saved := self._load()) is None:
+                if (self.path / MODEL_FILE).exists():
+                    raise InputError("it holds a model that cannot be resumed; use another workdir")
+                self._save(fresh, Progress())
                 return fresh, Progress()
             header, arrays = saved
             self._check_same_run(header)
             return load_tree(arrays, fresh), Progress(**header["progress"])
 
-    @stage("Writing")
     def save(self, state: TrainState, progress: Progress) -> None:
+        if progress.step:  # `open` has saved step 0, whose validation can be repeated.
+            with naming(self.path):
+                self._save(state, progress)
+
+    def close(self) -> None:
+        self._held.close()
+
+    @stage("Writing")
+    def _save(self, state: TrainState, progress: Progress) -> None:
         """Orbax renames a checkpoint into place once it is whole, and then drops an older one."""
         import orbax.checkpoint as ocp
 
@@ -70,18 +81,13 @@ class Workdir:
             header=ocp.args.JsonSave(header | {"progress": progress._asdict()}),
             arrays=ocp.args.StandardSave(named_arrays(state)),
         )
-        with naming(self.path), _orbax("cannot be saved", "free some space; the last one is whole"):
+        with _orbax("cannot be saved", "free some space; the last one is whole"):
             self._manager.save(progress.step, args=items, force=True)
-
-    def close(self) -> None:
-        self._held.close()
 
     def _load(self) -> tuple[dict[str, Any], dict[str, np.ndarray]] | None:
         import orbax.checkpoint as ocp
 
         folder, old = self.path.resolve() / STATE_FOLDER, self.path / _FORMAT_1_FILE
-        if (self.path / MODEL_FILE).exists() and not (folder.exists() or old.exists()):
-            raise InputError("it holds a model that cannot be resumed; use another workdir")
         folder.mkdir(exist_ok=True)
         options = ocp.CheckpointManagerOptions(
             max_to_keep=2,

@@ -69,12 +69,16 @@ def pack_alike(group: Sequence[Tunnels]) -> list[Packed]:
     return [Packed(tunnels, sizes, table) for tunnels, table in zip(group, tables, strict=True)]
 
 
-def pack_alone(tunnels: Tunnels, shard: bool | None = None) -> Packed:
+def on_devices(given: Tunnels | Packed, shard: bool | None = None) -> Packed:
     """With `shard`, each device holds only its own pairs. By default, if one is too small."""
-    devices, sizes = jax.local_devices(), Sizes.fitting([tunnels])
+    tunnels, devices = given.tunnels if isinstance(given, Packed) else given, jax.local_devices()
     if shard is None:
         shard = tunnels.hops.size * _BYTES_PER_SLOT > (free_device_bytes() or np.inf)
-    if not shard or len(devices) == 1:
+    shard = shard and len(devices) > 1
+    if isinstance(given, Packed) and (not shard or given.table.mesh is not None):
+        return given
+    if not shard:
         return pack_alike([tunnels])[0]
+    sizes = given.sizes if isinstance(given, Packed) else Sizes.fitting([tunnels])
     sizes = sizes._replace(pairs=-(-sizes.pairs // len(devices)) * len(devices))
     return Packed(tunnels, sizes, build_sharded_table(tunnels, sizes, devices))
