@@ -9,7 +9,7 @@ from harp_jax.network import Network
 
 def random_links(random: np.random.Generator, places: np.ndarray, count: int) -> np.ndarray:
     """[count, 2] A shortest spanning tree of [nodes, 2] places, then links to near neighbours."""
-    distances = spatial.distance_matrix(places, places)
+    distances = spatial.distance.cdist(places, places)
     tree = np.sort(np.stack(csgraph.minimum_spanning_tree(distances).nonzero(), axis=1))
     triangles = np.sort(spatial.Delaunay(places).simplices)
     near = np.unique(triangles[:, [0, 1, 1, 2, 0, 2]].reshape(-1, 2), axis=0)
