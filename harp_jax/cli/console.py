@@ -1,5 +1,6 @@
 """The `harp` executable: what belongs to a whole process, and so not in the library."""
 
+import gc
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,3 +19,5 @@ def run() -> int:
             files.remove_unfinished()
         print(file=sys.stderr, flush=True)
         os._exit(INTERRUPTED)
+    finally:
+        gc.freeze()  # Searching JAX's objects for cycles at exit takes a quarter of a short run.
