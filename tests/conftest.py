@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from hypothesis import settings
 # The installed command routes without them, and so does every test if XLA_FLAGS is set.
 QUICK = ["--xla_backend_optimization_level=0", "--xla_cpu_use_fusion_emitters=false"]
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK[: 2 if jax.__version_info__ < (0, 11) else 1]))
+gc.set_threshold(50_000)  # Tracing makes many objects, and collecting them takes a tenth.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
