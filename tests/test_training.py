@@ -20,7 +20,7 @@ from harp_jax.training.journal import Step
 from harp_jax.training.soap import scale_by_soap
 
 SMALL = harp.HarpConfig(gcn_layers=2, attention_layers=1)
-CONFIG = harp.TrainConfig(SMALL, steps=900, batch_size=6, learning_rate=0.02, validate_every=60)
+CONFIG = harp.TrainConfig(SMALL, steps=900, batch_size=6, validate_every=60)
 
 
 def task():
@@ -170,10 +170,8 @@ def test_a_workdir_of_the_first_release_routes_as_it_did_and_resumes(tmp_path):
         series, splits = expected["series"], expected["splits"]
     routing = harp.Router(tunnels.network, tunnels, checkpoint=workdir).route(series[-1])
     np.testing.assert_allclose(routing.splits, splits, atol=1e-5)
-    assert harp.train(dataclasses.replace(CONFIG, steps=20), tunnels, series, workdir)[:2] == (
-        20,
-        20,
-    )
+    config = dataclasses.replace(CONFIG, steps=20, learning_rate=0.02)
+    assert harp.train(config, tunnels, series, workdir)[:2] == (20, 20)
 
 
 def test_soap_does_not_depend_on_the_basis_of_a_layers_inputs():
